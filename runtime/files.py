@@ -1,0 +1,76 @@
+"""Reading users' text, and writing files without ever leaving half of one."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from runtime.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+STANDARD_INPUT = "-"
+_CHUNK_BYTES = 1 << 18
+
+
+def read_chunks(path: PathLike, encoding: str | None = None) -> Iterator[str]:
+    """The text of a file, or of standard input for "-", in pieces and not yet normalized."""
+    piped = os.fspath(path) == STANDARD_INPUT
+    name = "standard input" if piped else path
+    try:
+        "".encode(encoding or "utf-8")  # also refuses codecs that are not for text
+    except LookupError:
+        raise InputError(f"{encoding!r} is no known encoding. Try gbk, cp1251 or utf-16") from None
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    position = 0
+    at_start = True
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else Path(path).open("rb") as source:
+            while data := source.read(_CHUNK_BYTES):
+                position += len(data)
+                text = decoder.decode(data)
+                yield text.removeprefix("\ufeff") if at_start else text
+                at_start = False
+            yield decoder.decode(b"", final=True)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}. Check the path") from None
+    except UnicodeError as error:
+        unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0
+        raise InputError(
+            f"{name} is not {encoding or 'UTF-8'} text: byte {position - unread:,} does not "
+            "decode. Name the file's encoding with --encoding, such as gbk, cp1251 or utf-16"
+        ) from None
+
+
+def read_text(path: PathLike, encoding: str | None = None) -> str:
+    return "".join(read_chunks(path, encoding))
+
+
+def check_output(output: PathLike, *inputs: PathLike | None) -> None:
+    """Refuse, before any work is done, an output that is a folder or one of the inputs."""
+    target = Path(output)
+    if target.is_dir():
+        raise InputError(f"the output {target} is a folder. Give a file name")
+    for source in filter(None, inputs):
+        if target.exists() and Path(source).exists() and target.samefile(source):
+            raise InputError(f"the output {target} is also an input. Choose another name")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` only if the block ends well."""
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{target.stem}.{os.getpid()}.part{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. It is left as it was") from None

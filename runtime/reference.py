@@ -1,0 +1,52 @@
+"""The LSTM step in plain NumPy: what every engine and every export must agree with.
+
+Shapes: B rows in a batch, V characters, S the sum of the layer widths.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from runtime.alphabet import Tokens
+from runtime.weights import Floats, Weights
+
+Step = tuple[Floats, Floats, Floats]  # logits [B, V], h [B, S], c [B, S]
+Tap = Callable[[str, int, Floats], Floats]
+
+
+def _unchanged(kind: str, layer: int, values: Floats) -> Floats:
+    return values
+
+
+def _sigmoid(values: Floats) -> Floats:
+    return np.tanh(values * np.float32(0.5)) * np.float32(0.5) + np.float32(0.5)  # cannot overflow
+
+
+def step(weights: Weights, tokens: Tokens, h: Floats, c: Floats, tap: Tap = _unchanged) -> Step:
+    """Feed one token to each row.
+
+    `tap(kind, layer, values)` may replace each value that an integer engine rounds.
+    """
+    x = None if weights.embedding is None else weights.embedding[tokens]
+    h_next, c_next = np.empty_like(h), np.empty_like(c)
+    begin = 0
+    for index, layer in enumerate(weights.layers):
+        width = layer.width
+        own = np.s_[:, begin : begin + width]
+        begin += width
+
+        from_below = layer.input.T[tokens] if x is None else x @ layer.input.T
+        gates = tap("gates", index, from_below + h[own] @ layer.recurrent.T + layer.bias)
+        opened = tap("sigmoid", index, _sigmoid(gates[:, : 3 * width]))
+        i, f, o = opened[:, :width], opened[:, width : 2 * width], opened[:, 2 * width :]
+        g = tap("tanh", index, np.tanh(gates[:, 3 * width :]))
+        c_next[own] = tap("c", index, tap("c", index, f * c[own]) + tap("tanh", index, i * g))
+        x = h_next[own] = tap("h", index, o * tap("tanh", index, np.tanh(c_next[own])))
+    top = h_next[:, -weights.widths[-1] :]
+    return tap("logits", 0, top @ weights.output.T + weights.output_bias), h_next, c_next
+
+
+def log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(-1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return shifted
