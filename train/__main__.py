@@ -1,0 +1,84 @@
+"""Train a character LSTM on text, and write a checkpoint."""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from runtime.console import Arguments, command, show
+from train import train
+from train.sizing import parse_size
+
+if TYPE_CHECKING:
+    from train.checkpoint import Checkpoint
+
+_SAMPLE_CHARACTERS = 300
+_SAMPLE_LINES = 10
+
+
+def _parser() -> argparse.ArgumentParser:
+    # Options that are left out keep the defaults of `Options`.
+    parser = argparse.ArgumentParser(
+        "charlstm train", description=__doc__, argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument("corpus", nargs="+", help="text files, folders, or - for standard input")
+    parser.add_argument("-o", "--output", default="ckpt.pt", help="the checkpoint (ckpt.pt)")
+
+    add = parser.add_argument_group(
+        "budget", "Ends at the first limit given; with none, after 3 minutes or 60 epochs."
+    ).add_argument
+    add("--minutes", type=float, metavar="M", help="of wall-clock time, validation included")
+    add("--epochs", type=float, metavar="E", help="passes over the training text")
+    add("--steps", type=int, metavar="S", help="updates of the weights")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--hidden", type=int, nargs="+", metavar="N", help="a width, or one for each layer (256)")
+    add("--layers", type=int, metavar="N", help="LSTM layers (2)")
+    add("--embedding", type=int, metavar="N", help="its width (the first layer's); 0 is one-hot")
+    add("--size", help="pick the shape whose int8 export fits, such as 100kB")
+    add("--init", metavar="OTHER.pt", help="fine-tune this model, extending its vocabulary")
+
+    add = parser.add_argument_group("text").add_argument
+    add("--lines", action="store_true", help="each line is an item of its own, such as a name")
+    add("--encoding", metavar="NAME", help="of the files (UTF-8)")
+    add("--val-fraction", type=float, metavar="F", help="the share that is held out (0.1)")
+    add("--max-vocabulary", type=int, metavar="N", help="read rarer characters as unknown")
+
+    add = parser.add_argument_group("run").add_argument
+    add("--resume", action="store_true", help="continue the run that the checkpoint holds")
+    add("--overwrite", action="store_true", help="keep no copy of an earlier checkpoint")
+    add("--seed", type=int, metavar="N", help="of the first weights, the order and dropout (0)")
+    add("--threads", type=int, metavar="N", help="CPU threads (one for each core)")
+    add("--device", help="cpu, cuda, cuda:N or mps (a GPU where there is one)")
+    add("--bf16", action=argparse.BooleanOptionalAction, help="CPU products in bf16 (if native)")
+    add("--plot", metavar="FILE.png", help="draw the loss curves")
+    add("--quiet", action="store_true", help="show no progress")
+    return parser
+
+
+@command
+def main(arguments: Arguments) -> None:
+    given = vars(_parser().parse_args(arguments))
+    if "size" in given:
+        given["size"] = parse_size(given["size"])
+    checkpoint = train(**given)
+    if os.environ.get("RANK", "0") == "0":
+        show(_summary(given["output"], checkpoint))
+
+
+def _summary(output: str, checkpoint: "Checkpoint") -> str:
+    run = checkpoint.training
+    summary = (
+        f"Wrote {output}: {run['steps']:,} steps, {run['epochs']:.1f} epochs, "
+        f"{run['seconds']:.0f} s"
+    )
+    if run["loss"] is None:
+        return summary
+    return (
+        f"{summary}\nHeld-out loss {run['loss']:.4f} nats per character, "
+        f"over {run['loss_characters']:,} characters"
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main(None))

@@ -1,0 +1,82 @@
+"""The model that a run starts from: a new one, or a trained one with its vocabulary extended."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from runtime.alphabet import LINE_BREAK, UNKNOWN, Alphabet
+from runtime.errors import InputError
+from runtime.weights import GATES, Floats, Layer, Weights
+from train.checkpoint import Checkpoint
+from train.corpus import Corpus
+from train.options import Options
+from train.sizing import Shape, choose_shape
+
+_MAX_PARAMETERS = 500_000_000
+_FREQUENCY_SAMPLE = 1 << 20  # characters
+
+
+def new_model(corpus: Corpus, options: Options) -> Checkpoint:
+    characters = _admitted([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary)
+    alphabet = Alphabet.of(characters, options.lines)
+    shape = choose_shape(options, len(alphabet))
+    if (count := shape.parameters(len(alphabet))) > _MAX_PARAMETERS:
+        raise InputError(
+            f"this model would have {count:,} parameters, and the limit is {_MAX_PARAMETERS:,}. "
+            "Lower --hidden, --layers or --embedding"
+        )
+    sample = alphabet.encode(corpus.training[:_FREQUENCY_SAMPLE])
+    counts = np.bincount(sample, minlength=len(alphabet)) + 1
+    weights = random_weights(shape, len(alphabet), options.seed)
+    # Knowing the characters' frequencies from the start saves the steps that would learn them.
+    bias = np.log(counts / counts.mean()).astype(np.float32)
+    return Checkpoint(replace(weights, output_bias=bias), alphabet)
+
+
+def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
+    random = np.random.default_rng(seed)
+
+    def normal(rows: int, columns: int, deviation: float) -> Floats:
+        return random.standard_normal((rows, columns), np.float32) * np.float32(deviation)
+
+    embedding = normal(vocabulary_size, shape.embedding, 1) if shape.embedding else None
+    below = shape.embedding or vocabulary_size
+    layers: list[Layer] = []
+    for width in shape.widths:
+        active_inputs = below if layers or shape.embedding else 1
+        from_below = normal(4 * width, below, 0.6 / active_inputs**0.5)
+        recurrent = normal(4 * width, width, 0.6 / width**0.5)
+        layers.append(Layer(from_below, recurrent, np.zeros(len(GATES) * width, np.float32)))
+        below = width
+    output = normal(vocabulary_size, below, 0.6 / below**0.5)
+    return Weights(embedding, tuple(layers), output, np.zeros(vocabulary_size, np.float32))
+
+
+def extended_model(trained: Checkpoint, corpus: Corpus, options: Options) -> Checkpoint:
+    """Old characters keep their tokens and weights; new ones start as an unlikely average."""
+    old, weights = trained.alphabet, trained.weights
+    required = list(dict.fromkeys([*old.characters, LINE_BREAK, UNKNOWN]))
+    characters = _admitted(required, corpus, options.max_vocabulary)
+    start = characters.index(LINE_BREAK)
+    reset = start if options.lines else None
+    alphabet = Alphabet(tuple(characters), start, characters.index(UNKNOWN), reset, old.nfc)
+    added = len(alphabet) - len(old)
+
+    def with_mean_rows(rows: Floats) -> Floats:
+        return np.concatenate([rows, np.tile(rows.mean(0), (added, 1))])
+
+    embedding, (first, *others) = weights.embedding, weights.layers
+    if embedding is None:
+        first = replace(first, input=with_mean_rows(first.input.T).T)
+    else:
+        embedding = with_mean_rows(embedding)
+    unlikely = weights.output_bias.min() - np.log(1 + added)
+    bias = np.pad(weights.output_bias, (0, added), constant_values=unlikely)
+    grown = Weights(embedding, (first, *others), with_mean_rows(weights.output), bias)
+    return Checkpoint(grown, alphabet)
+
+
+def _admitted(required: list[str], corpus: Corpus, limit: int | None) -> list[str]:
+    """The required characters, then as many of the corpus's most frequent as the limit allows."""
+    characters = list(dict.fromkeys([*required, *corpus.characters()]))
+    return characters[: max(limit, len(required))] if limit else characters

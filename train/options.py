@@ -1,0 +1,93 @@
+"""Everything a caller can choose about a run, as one checked value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from runtime.errors import InputError
+from runtime.files import PathLike
+from runtime.limits import MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH, check_range
+from train.recipe import Recipe
+
+if TYPE_CHECKING:
+    from train.checkpoint import Checkpoint
+
+DEFAULT_WIDTH = 256
+DEFAULT_LAYERS = 2
+
+_RANGES = {
+    "minutes": (0.0001, 1_000_000),
+    "epochs": (0.0001, 1_000_000),
+    "steps": (1, 10**12),
+    "layers": (1, MAX_LAYERS),
+    "embedding": (0, MAX_WIDTH),
+    "size": (1, 10**9),
+    "val_fraction": (0, 0.9),
+    "max_vocabulary": (2, MAX_VOCABULARY),
+    "seed": (0, 2**63 - 1),
+    "threads": (1, 1024),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    # The budget. Training ends at the first of the given limits.
+    minutes: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+
+    # The model.
+    hidden: int | Sequence[int] | None = None  # one width for all layers, or one for each
+    layers: int | None = None
+    embedding: int | None = None  # 0 is one-hot input
+    size: int | None = None  # picks the three above so that the int8 export fits these bytes
+    init: "Checkpoint | PathLike | None" = None  # fine-tune this model
+
+    # The text.
+    lines: bool = False
+    encoding: str | None = None
+    val_fraction: float = 0.1
+    max_vocabulary: int | None = None
+
+    # The run.
+    resume: bool = False
+    overwrite: bool = False  # keep no copy of an earlier file at the output path
+    seed: int = 0
+    threads: int | None = None
+    device: str | None = None  # by default a GPU where there is one
+    bf16: bool | None = None  # by default on CPUs that have it
+    plot: PathLike | None = None
+    quiet: bool = False
+    recipe: Recipe = field(default_factory=Recipe)
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name)) is not None:
+                check_range(flag(name), value, low, high)
+        check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
+        for width in self.widths:
+            check_range("--hidden", width, 1, MAX_WIDTH)
+        if self.layers not in (None, len(self.widths)):
+            raise InputError(
+                f"--hidden gives {len(self.widths)} widths, but --layers is {self.layers}. "
+                "Give one width, or leave --layers out"
+            )
+        shaping = [
+            name
+            for name in ("init", "size", "hidden", "layers", "embedding")
+            if getattr(self, name) is not None
+        ]
+        if len(shaping) > 1 and shaping[0] in ("init", "size"):
+            first, second = map(flag, shaping[:2])
+            raise InputError(f"{first} sets the model's shape, and so does {second}. Give one")
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        hidden = DEFAULT_WIDTH if self.hidden is None else self.hidden
+        given = tuple(hidden) if isinstance(hidden, Sequence) else (hidden,)
+        return given * (self.layers or DEFAULT_LAYERS) if len(given) == 1 else given
+
+
+def flag(name: str) -> str:
+    """An option's spelling on the command line."""
+    return "--" + name.replace("_", "-")

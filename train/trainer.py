@@ -1,0 +1,117 @@
+"""One optimization step, and all the state that the next one depends on."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from runtime.errors import CharLSTMError
+from runtime.weights import Weights
+from train.batches import Batches
+from train.checkpoint import Checkpoint
+from train.hardware import Hardware
+from train.model import CharLSTM, layer_parameters
+from train.muon import Muon
+from train.recipe import Recipe
+from train.spool import Spool
+from train.window import WindowLoss
+
+
+class DivergedError(CharLSTMError):
+    """The loss or its gradient is no longer a finite number."""
+
+
+class Trainer:
+    def __init__(
+        self, start: Checkpoint, text: Spool, recipe: Recipe, seed: int, hardware: Hardware
+    ) -> None:
+        self._recipe, self._seed, self._hardware = recipe, seed, hardware
+        self._text_length = len(text)
+        self.batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
+        rows = self.batches.rows // hardware.processes
+        self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
+
+        self.averaged = self.scorer(start.weights)  # what is validated and kept
+        learning = self.scorer(start.weights, hardware.bf16)
+        self.model = learning.model
+        self._loss: nn.Module = learning
+        if hardware.processes > 1:
+            self._loss = nn.parallel.DistributedDataParallel(self._loss)
+        self._optimizers = _optimizers(self.model, recipe)
+        self._state = self.model.zero_state(rows)
+        self.steps = 0
+
+    @property
+    def characters(self) -> int:
+        return self.steps * self.batches.characters
+
+    @property
+    def epochs(self) -> float:
+        return self.characters / self._text_length
+
+    def scorer(self, weights: Weights, bf16: bool = False) -> WindowLoss:
+        device = self._hardware.device
+        return WindowLoss(CharLSTM(weights).to(device), bf16, stock=device.type != "cpu")
+
+    def step(self, progress: float) -> float:
+        """Learn from the next batch, with `progress` of the budget spent. Returns its loss."""
+        recipe, hardware = self._recipe, self._hardware
+        batch = next(self.batches).part(np.s_[:, self._own_rows]).to(hardware.device)
+        self._seed_dropout()
+        total, self._state = self._loss(batch, self._state, recipe.dropouts(self.epochs))
+        loss = total / batch.targets.numel()
+        self.model.zero_grad()
+        loss.backward()
+        if not math.isfinite(nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)):
+            raise DivergedError(f"the gradient became NaN or infinite at step {self.steps + 1}")
+
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * recipe.rate(self.steps, progress)
+            optimizer.step()
+        share = recipe.averaging / (self.steps + recipe.averaging)
+        for mean, latest in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
+            mean.data.lerp_(latest.data, share)
+        self.steps += 1
+        return loss.item()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Under torchrun, every process must call this."""
+        return {
+            "steps": self.steps,
+            "state": [self._hardware.gather(part) for part in self._state],
+            "parts": [part.state_dict() for part in self._parts()],
+        }
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        self.steps = stored["steps"]
+        h, c = (part[self._own_rows].to(self._hardware.device) for part in stored["state"])
+        self._state = (h, c)
+        for part, state in zip(self._parts(), stored["parts"], strict=True):
+            part.load_state_dict(state)
+
+    def _parts(self) -> list[Any]:
+        return [self.model, self.averaged, self.batches, *self._optimizers]
+
+    def _seed_dropout(self) -> None:
+        # Seeding each step leaves no generator state to store, on any device.
+        entropy = np.random.SeedSequence([self._seed, self.steps, self._hardware.rank])
+        seed = int(entropy.generate_state(1)[0])
+        if self._hardware.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+
+def _optimizers(model: CharLSTM, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    matrices = [matrix for layer in model.layers for matrix in layer_parameters(layer)[:2]]
+    if model.embedding is None:
+        del matrices[0]  # with one-hot input it is a table of characters, like an embedding
+    taken = set(matrices)
+    others = [p for p in model.parameters() if p.requires_grad and p not in taken]
+    return [
+        Muon(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay),
+        torch.optim.AdamW(others, recipe.other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
+    ]

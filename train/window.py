@@ -1,0 +1,75 @@
+"""The model over one window as training needs it: with state resets and dropout, and fast."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, dropout, embedding, linear
+
+from train.batches import Batch
+from train.model import CharLSTM, layer_parameters
+from train.recurrence import Recurrence
+
+IGNORED = -1  # a target that is not scored
+
+State = tuple[Tensor, Tensor]
+
+
+class WindowLoss(nn.Module):
+    """A batch and a state to the summed loss and the next state."""
+
+    def __init__(self, model: CharLSTM, bf16: bool = False, stock: bool = False) -> None:
+        super().__init__()
+        self.model = model
+        self._bf16 = bf16
+        self._stock = stock  # run on torch.nn.LSTM, which is the fast way on a GPU
+
+    def forward(
+        self, batch: Batch, state: State, dropouts: tuple[float, float] = (0, 0)
+    ) -> tuple[Tensor, State]:
+        model = self.model
+        run_layer = self._stock_layer if self._stock else self._cpu_layer
+        x = batch.tokens
+        h_next, c_next = [], []
+        with torch.autocast("cpu", enabled=self._bf16):
+            for layer, h, c in zip(model.layers, *map(model.split, state), strict=True):
+                recurrent = dropout(layer_parameters(layer)[1], dropouts[1])
+                x, c = run_layer(layer, recurrent, x, (h, c), batch.fresh)
+                h_next.append(x[-1].detach())
+                c_next.append(c.detach())
+                x = dropout(x, dropouts[0])
+            logits = model.predict(x).flatten(0, 1)
+        targets = batch.targets.flatten()
+        loss = cross_entropy(logits.float(), targets, ignore_index=IGNORED, reduction="sum")
+        return loss, (torch.cat(h_next, 1), torch.cat(c_next, 1))
+
+    def _cpu_layer(
+        self, layer: nn.Module, recurrent: Tensor, x: Tensor, state: State, fresh: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        from_below, _, bias = layer_parameters(layer)
+        if x.is_floating_point():
+            gates = linear(x, from_below, bias).float()
+        else:
+            # The first layer's input product is needed once for each distinct character.
+            distinct, places = x.unique(return_inverse=True)
+            if self.model.embedding is None:
+                table = from_below.T[distinct] + bias
+            else:
+                table = linear(self.model.embed(distinct), from_below, bias)
+            gates = embedding(places, table.float())
+        recurrent = recurrent.bfloat16() if self._bf16 else recurrent
+        return Recurrence.apply(gates, recurrent, *state, fresh)
+
+    def _stock_layer(
+        self, layer: nn.Module, recurrent: Tensor, x: Tensor, state: State, fresh: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        x = x if x.is_floating_point() else self.model.embed(x)
+        h, c = (part[None] for part in state)
+        cuts = sorted({0, *fresh.any(1).nonzero().flatten().tolist(), len(x)})
+        outputs = []
+        for begin, end in itertools.pairwise(cuts):
+            keep = ~fresh[begin, :, None]
+            inputs = (x[begin:end], (h * keep, c * keep))
+            output, (h, c) = torch.func.functional_call(layer, {"weight_hh_l0": recurrent}, inputs)
+            outputs.append(output)
+        return torch.cat(outputs), c[0]
