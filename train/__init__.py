@@ -1,30 +1,28 @@
 """From text to a checkpoint. Importing this package does not load torch; calling it does."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from runtime.files import PathLike
-from train.options import Options
+from train.options import OptionFields, Options
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint
 
-__all__ = ["Options", "train"]
+__all__ = ["train"]
 
 
 def train(
     corpus: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
-    options: Options | None = None,
-    **changes: Any,
+    **options: Unpack[OptionFields],
 ) -> "Checkpoint":
     """Train on files, folders or "-", and return the weights with the best held-out loss.
 
-    Keywords are fields of `Options`. Without `output`, nothing is written. The result's
+    Keywords are the command's options. Without `output`, nothing is written. The result's
     `training["loss"]` is its held-out loss, and `training["history"]` its learning curve.
     """
     from train.run import run
 
     paths = corpus if isinstance(corpus, Sequence) and not isinstance(corpus, str) else [corpus]
-    return run(paths, output, replace(options or Options(), **changes))
+    return run(paths, output, Options(**options))

@@ -5,6 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from runtime import Generator
 from runtime.console import Arguments, command, show
 from train import train
 from train.sizing import parse_size
@@ -63,7 +64,15 @@ def main(arguments: Arguments) -> None:
         given["size"] = parse_size(given["size"])
     checkpoint = train(**given)
     if os.environ.get("RANK", "0") == "0":
+        show(_sample(checkpoint, given.get("seed", 0)), end="\n\n")
         show(_summary(given["output"], checkpoint))
+
+
+def _sample(checkpoint: "Checkpoint", seed: int) -> str:
+    generator = Generator.from_weights(checkpoint.weights, checkpoint.alphabet)
+    count = 1 if checkpoint.alphabet.reset is None else _SAMPLE_LINES
+    texts = generator.generate_many([""] * count, _SAMPLE_CHARACTERS, temperature=0.8, seed=seed)
+    return "\n".join(texts)
 
 
 def _summary(output: str, checkpoint: "Checkpoint") -> str:

@@ -3,17 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from runtime.alphabet import LINE_BREAK, UNKNOWN, Alphabet
 from runtime.errors import InputError
 from runtime.weights import GATES, Floats, Layer, Weights
 from train.checkpoint import Checkpoint
 from train.corpus import Corpus
+from train.model import CharLSTM
 from train.options import Options
 from train.sizing import Shape, choose_shape
 
 _MAX_PARAMETERS = 500_000_000
 _FREQUENCY_SAMPLE = 1 << 20  # characters
+_PREDICTION_SAMPLE = 512
 
 
 def new_model(corpus: Corpus, options: Options) -> Checkpoint:
@@ -25,11 +28,9 @@ def new_model(corpus: Corpus, options: Options) -> Checkpoint:
             f"this model would have {count:,} parameters, and the limit is {_MAX_PARAMETERS:,}. "
             "Lower --hidden, --layers or --embedding"
         )
-    sample = alphabet.encode(corpus.training[:_FREQUENCY_SAMPLE])
-    counts = np.bincount(sample, minlength=len(alphabet)) + 1
     weights = random_weights(shape, len(alphabet), options.seed)
     # Knowing the characters' frequencies from the start saves the steps that would learn them.
-    bias = np.log(counts / counts.mean()).astype(np.float32)
+    bias = np.log(_shares(corpus, alphabet) * len(alphabet))
     return Checkpoint(replace(weights, output_bias=bias), alphabet)
 
 
@@ -53,27 +54,48 @@ def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
 
 
 def extended_model(trained: Checkpoint, corpus: Corpus, options: Options) -> Checkpoint:
-    """Old characters keep their tokens and weights; new ones start as an unlikely average."""
-    old, weights = trained.alphabet, trained.weights
+    """Old characters keep their tokens and weights; new ones start at their frequency."""
+    old = trained.alphabet
     required = list(dict.fromkeys([*old.characters, LINE_BREAK, UNKNOWN]))
     characters = _admitted(required, corpus, options.max_vocabulary)
     start = characters.index(LINE_BREAK)
     reset = start if options.lines else None
     alphabet = Alphabet(tuple(characters), start, characters.index(UNKNOWN), reset, old.nfc)
-    added = len(alphabet) - len(old)
+    weights = _grown(trained.weights, len(alphabet) - len(old), options.seed)
 
-    def with_mean_rows(rows: Floats) -> Floats:
-        return np.concatenate([rows, np.tile(rows.mean(0), (added, 1))])
+    sample = torch.from_numpy(alphabet.encode(corpus.training[:_PREDICTION_SAMPLE]))
+    with torch.no_grad():
+        logits = CharLSTM(weights)(sample[:, None])[0][:, 0]
+    old_logits, new_logits = logits[:, : len(old)], logits[:, len(old) :]
+    odds = (new_logits - old_logits.logsumexp(1, keepdim=True)).logsumexp(0) - np.log(len(sample))
+    shares = _shares(corpus, alphabet)
+    wanted_odds = np.log(shares[len(old) :] / shares[: len(old)].sum())
+    weights.output_bias[len(old) :] += wanted_odds - odds.numpy()
+    return Checkpoint(weights, alphabet)
 
+
+def _grown(weights: Weights, added: int, seed: int) -> Weights:
+    random = np.random.default_rng(seed)
+
+    def with_rows(rows: Floats, spread: float) -> Floats:
+        noise = random.standard_normal((added, rows.shape[1]), np.float32) * rows.std(0)
+        return np.concatenate([rows, rows.mean(0) + np.float32(spread) * noise])
+
+    # New inputs differ from the start, so that the model can tell them apart.
     embedding, (first, *others) = weights.embedding, weights.layers
     if embedding is None:
-        first = replace(first, input=with_mean_rows(first.input.T).T)
+        first = replace(first, input=with_rows(first.input.T, 0.5).T)
     else:
-        embedding = with_mean_rows(embedding)
-    unlikely = weights.output_bias.min() - np.log(1 + added)
-    bias = np.pad(weights.output_bias, (0, added), constant_values=unlikely)
-    grown = Weights(embedding, (first, *others), with_mean_rows(weights.output), bias)
-    return Checkpoint(grown, alphabet)
+        embedding = with_rows(embedding, 0.5)
+    bias = np.pad(weights.output_bias, (0, added))
+    return Weights(embedding, (first, *others), with_rows(weights.output, 0), bias)
+
+
+def _shares(corpus: Corpus, alphabet: Alphabet) -> Floats:
+    """Each character's share of the training text, and never zero."""
+    sample = alphabet.encode(corpus.training[:_FREQUENCY_SAMPLE])
+    counts = np.bincount(sample, minlength=len(alphabet)) + 0.5
+    return (counts / counts.sum()).astype(np.float32)
 
 
 def _admitted(required: list[str], corpus: Corpus, limit: int | None) -> list[str]:

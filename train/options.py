@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from runtime.errors import InputError
 from runtime.files import PathLike
-from runtime.limits import MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH, check_range
+from runtime.limits import MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH, check_range, check_whole
 from train.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -18,15 +18,43 @@ DEFAULT_LAYERS = 2
 _RANGES = {
     "minutes": (0.0001, 1_000_000),
     "epochs": (0.0001, 1_000_000),
+    "val_fraction": (0, 0.9),
+}
+_WHOLE_RANGES = {
     "steps": (1, 10**12),
     "layers": (1, MAX_LAYERS),
     "embedding": (0, MAX_WIDTH),
     "size": (1, 10**9),
-    "val_fraction": (0, 0.9),
     "max_vocabulary": (2, MAX_VOCABULARY),
     "seed": (0, 2**63 - 1),
     "threads": (1, 1024),
 }
+
+
+class OptionFields(TypedDict, total=False):
+    """`Options` as keyword arguments, for type checkers."""
+
+    minutes: float | None
+    epochs: float | None
+    steps: int | None
+    hidden: int | Sequence[int] | None
+    layers: int | None
+    embedding: int | None
+    size: int | None
+    init: "Checkpoint | PathLike | None"
+    lines: bool
+    encoding: str | None
+    val_fraction: float
+    max_vocabulary: int | None
+    resume: bool
+    overwrite: bool
+    seed: int
+    threads: int | None
+    device: str | None
+    bf16: bool | None
+    plot: PathLike | None
+    quiet: bool
+    recipe: Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +89,15 @@ class Options:
     recipe: Recipe = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
+        for name, limits in _RANGES.items():
             if (value := getattr(self, name)) is not None:
-                check_range(flag(name), value, low, high)
+                check_range(flag(name), value, *limits)
+        for name, whole_limits in _WHOLE_RANGES.items():
+            if (value := getattr(self, name)) is not None:
+                check_whole(flag(name), value, *whole_limits)
         check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
         for width in self.widths:
-            check_range("--hidden", width, 1, MAX_WIDTH)
+            check_whole("--hidden", width, 1, MAX_WIDTH)
         if self.layers not in (None, len(self.widths)):
             raise InputError(
                 f"--hidden gives {len(self.widths)} widths, but --layers is {self.layers}. "

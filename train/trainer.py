@@ -79,6 +79,8 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Under torchrun, every process must call this."""
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise DivergedError(f"the weights became NaN or infinite at step {self.steps}")
         return {
             "steps": self.steps,
             "state": [self._hardware.gather(part) for part in self._state],
