@@ -40,5 +40,7 @@ def main() -> int:
     lines = [f"  {name.replace('.', ' '):15}{row[2]}" for name, row in _COMMANDS.items()]
     if words and not asked:
         print(f"error: {words[0]!r} is not a command", file=sys.stderr)
-    print("usage: charlstm COMMAND [--help]\n", *lines, sep="\n", file=None if asked else sys.stderr)
+    print(
+        "usage: charlstm COMMAND [--help]\n", *lines, sep="\n", file=None if asked else sys.stderr
+    )
     return 0 if asked else 2

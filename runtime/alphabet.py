@@ -113,6 +113,11 @@ class Alphabet:
             )
         return tokens
 
+    def members(self, characters: Iterable[str]) -> NDArray[np.bool_]:
+        """For each token, whether it is one of these characters."""
+        listed = "".join(characters)
+        return np.isin(self._code_of_token, code_points(listed + self.normalize(listed)))
+
     def decode(self, tokens: ArrayLike) -> str:
         codes = self._code_of_token.take(np.asarray(tokens, np.intp))
         return codes.tobytes().decode("utf-32-le", "surrogatepass")

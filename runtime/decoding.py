@@ -1,0 +1,112 @@
+"""Steps to streams of text: draws, penalties, constraints and stop strings, for every engine."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from runtime.alphabet import Alphabet
+from runtime.engines.base import Engine
+from runtime.errors import InputError
+from runtime.options import Options
+from runtime.reference import Step, log_softmax
+from runtime.sampler import Sampler
+from runtime.weights import Floats
+
+_BLOCK_STEPS = 1024  # over all rows; Ctrl-C is noticed between blocks
+
+
+class Decoder:
+    """One request's options, ready to run."""
+
+    def __init__(self, engine: Engine, options: Options) -> None:
+        self._engine, self._options = engine, options
+        self._alphabet = alphabet = engine.manifest.alphabet
+        self._sampler = Sampler(alphabet, options)
+        self._stops = _stop_strings(alphabet, options)
+        self._looks_back = options.constraint is not None or options.repetition_penalty != 1
+
+    def run(
+        self, state: Step, repetitions: Sequence[int], eager: bool
+    ) -> Iterator[tuple[int, str]]:
+        """(row, piece of text) pairs. Unless `eager`, the first pieces are short and come at once.
+
+        A row's draws depend on the seed and on its repetition alone, never on the block sizes.
+        """
+        seed = self._options.seed
+        rows = [
+            _Row(index, None if seed is None else (seed, repetition), self._stops)
+            for index, repetition in enumerate(repetitions)
+        ]
+        left = self._options.length
+        block = _BLOCK_STEPS if eager and not self._stops else 4 if eager else 1
+        while rows and left:
+            steps = 1 if self._looks_back else min(block, left, max(1, _BLOCK_STEPS // len(rows)))
+            block, left = 2 * steps, left - steps
+            if self._looks_back:
+                logits, h, c = state
+                state = np.array(list(map(self._adjust, rows, log_softmax(logits)))), h, c
+            draws = np.array([row.random.random(steps) for row in rows]).T
+            tokens, state = self._engine.write(state, draws, self._sampler)
+
+            for row, column in zip(rows, tokens.T, strict=True):
+                text = self._alphabet.decode(column)
+                if self._looks_back:
+                    row.history += text
+                if piece := row.release(text, final=not left):
+                    yield row.index, piece
+            if any(row.stopped for row in rows):
+                live = [place for place, row in enumerate(rows) if not row.stopped]
+                rows = [rows[place] for place in live]
+                state = state[0][live], state[1][live], state[2][live]
+
+    def _adjust(self, row: "_Row", logits: Floats) -> Floats:
+        options = self._options
+        recent = row.history[-options.repetition_window :]
+        logits[self._alphabet.encode(recent)] -= np.log(options.repetition_penalty)
+        if options.constraint is None:
+            row.history = recent
+            return logits
+        changed = np.asarray(options.constraint(row.history, logits), np.float32)
+        if changed.shape != logits.shape or not (changed < np.inf).all():
+            raise InputError(
+                f"the constraint must return {len(logits)} logits, none of them NaN or +inf"
+            )
+        if (changed + self._sampler.mask).max() == -np.inf:
+            raise InputError(
+                f"the constraint allows no character after {recent!r}. "
+                "To end a text, allow a stop string"
+            )
+        return changed
+
+
+class _Row:
+    """One text being written. It holds back what may turn out to begin a stop string."""
+
+    def __init__(self, index: int, seed: tuple[int, int] | None, stops: Sequence[str]) -> None:
+        self.index = index
+        self.random = np.random.default_rng(seed)
+        self.history = ""
+        self.stopped = False
+        self._stops = stops
+        self._held = ""
+
+    def release(self, text: str, final: bool) -> str:
+        if not self._stops:
+            return text
+        text = self._held + text
+        # The stop that ends first wins, as it would if characters came one at a time.
+        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if found:
+            self.stopped = True
+            return text[: min(found)[1]]
+        cut = len(text) if final else max(0, len(text) - max(map(len, self._stops)) + 1)
+        while cut < len(text) and not any(stop.startswith(text[cut:]) for stop in self._stops):
+            cut += 1
+        self._held = text[cut:]
+        return text[:cut]
+
+
+def _stop_strings(alphabet: Alphabet, options: Options) -> list[str]:
+    if options.stop is None and alphabet.reset is not None:
+        return [alphabet.characters[alphabet.reset]]
+    return [alphabet.normalize(stop) for stop in options.stops]

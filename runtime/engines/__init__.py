@@ -1,0 +1,24 @@
+"""The table of engines. Each is imported only when a file needs it."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+from runtime.engines.base import Engine, Placement
+from runtime.errors import InputError, missing_package
+from runtime.model_file import ModelFile
+
+# name: the suffix that it runs. The module of that name has `load(file, placement) -> Engine`.
+ENGINES = {"onnxruntime": ".onnx", "litert": ".tflite", "native": ".npz", "numpy": ".npz"}
+
+
+def open_engine(file: ModelFile, placement: Placement, name: str | None = None) -> Engine:
+    choices = [engine for engine, suffix in ENGINES.items() if suffix == file.suffix]
+    if name is None:
+        name = "numpy" if "numpy" in choices and not find_spec("numba") else choices[0]
+    if name not in choices:
+        raise InputError(f"the engine {name!r} does not run {file.name}. Choose from {choices}")
+    try:
+        engine: Engine = import_module(f"{__name__}.{name}").load(file, placement)
+    except ModuleNotFoundError as error:
+        raise missing_package(error) from None
+    return engine

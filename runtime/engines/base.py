@@ -1,0 +1,83 @@
+"""What the runtime asks of an engine: one step, and two loops that it may do faster itself.
+
+Shapes: T steps, B rows, V characters, S the sum of the layer widths.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from runtime.alphabet import Tokens
+from runtime.errors import EngineError
+from runtime.limits import check_whole
+from runtime.manifest import Manifest
+from runtime.reference import Step
+from runtime.sampler import Draws, Sampler
+from runtime.weights import Floats
+
+ROWS = 64  # larger batches are no faster a row, so they run in parts of this size
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an engine runs."""
+
+    threads: int = 1
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_whole("threads", self.threads, 1, 1024)
+
+    def require_cpu(self, engine: str) -> None:
+        if self.device != "cpu":
+            raise EngineError(
+                f"the {engine} engine has no device {self.device!r}. Available: cpu. "
+                "Accelerators run .onnx and .tflite files"
+            )
+
+
+class Engine(ABC):
+    """Safe to call from several threads. No call changes the arrays that it is given."""
+
+    def __init__(self, manifest: Manifest, description: str) -> None:
+        self.manifest = manifest
+        self.description = description  # what runs the file, and where
+        self.reset = manifest.alphabet.reset
+
+    @abstractmethod
+    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        """The raw step, for at most ROWS rows, or as many as the file is fixed at."""
+
+    def step(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        """The raw step, for any number of rows."""
+        rows = self.manifest.batch or ROWS
+        if len(tokens) <= rows:
+            return self.step_part(tokens, h, c)
+        parts = [slice(begin, begin + rows) for begin in range(0, len(tokens), rows)]
+        results = [self.step_part(tokens[part], h[part], c[part]) for part in parts]
+        logits, h, c = map(np.concatenate, zip(*results, strict=True))
+        return logits, h, c
+
+    def advance(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        """A step that first zeroes the rows that are fed the reset token."""
+        if self.reset is not None:
+            kept = (tokens != self.reset)[:, None]
+            h, c = h * kept, c * kept
+        return self.step(tokens, h, c)
+
+    def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
+        """Feed tokens [T, B]. Logits are [T, B, V] if `every`, else those of the last step only."""
+        kept = np.empty((len(tokens) if every else 1, len(h), len(self.manifest.alphabet)), "f4")
+        for time, column in enumerate(tokens):
+            kept[time if every else 0], h, c = self.advance(column, h, c)
+        return kept, h, c
+
+    def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+        """Pick a token and feed it, once for each of draws [T, B]."""
+        tokens = np.empty(draws.shape, np.int32)
+        for time, column in enumerate(draws):
+            logits, h, c = state
+            tokens[time] = sampler.pick(logits, column)
+            state = self.advance(tokens[time], h, c)
+        return tokens, state

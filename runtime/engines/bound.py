@@ -1,0 +1,143 @@
+"""Engines that run a step graph on fixed buffers, so that a character costs one call."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from runtime.alphabet import Tokens
+from runtime.engines.base import Engine
+from runtime.manifest import INPUTS, OUTPUTS, Manifest
+from runtime.reference import Step
+from runtime.sampler import Draws, Sampler
+from runtime.weights import Floats
+
+
+def contract_shapes(manifest: Manifest, rows: int) -> dict[str, tuple[int, ...]]:
+    """The shape of each input and output, by name."""
+    state = (rows, manifest.state_size)
+    shapes = [(rows,), state, state, (rows, len(manifest.alphabet)), state, state]
+    return dict(zip(INPUTS + OUTPUTS, shapes, strict=True))
+
+
+@dataclass(frozen=True)
+class Port:
+    """The memory of one input or output; `scale` is 0 where it holds real numbers."""
+
+    array: NDArray[Any]
+    scale: float = 0.0
+    zero_point: int = 0
+
+    def put(self, values: Floats) -> None:
+        if self.scale:
+            limits = np.iinfo(self.array.dtype)
+            values = (np.rint(values / self.scale) + self.zero_point).clip(limits.min, limits.max)
+        self.array[: len(values)] = values
+
+    def get(self, rows: int) -> Floats:
+        values = self.array[:rows].astype(np.float32)
+        return (values - self.zero_point) * np.float32(self.scale) if self.scale else values
+
+
+class Binding:
+    """One batch size's ports, and the call that fills the outputs from the inputs."""
+
+    def __init__(self, ports: dict[str, Port], invoke: Callable[[], object], reset: int | None):
+        self.token, self.h, self.c = (ports[name] for name in INPUTS)
+        self.outputs = [ports[name] for name in OUTPUTS]
+        self.invoke = invoke
+        self.feed = self._feeder(reset)
+
+    def results(self, rows: int) -> Step:
+        logits, h, c = self.outputs
+        return logits.get(rows), h.get(rows), c.get(rows)
+
+    def _feeder(self, reset: int | None) -> Callable[[int], Floats]:
+        """A step of row 0 that leaves its state in the inputs, as the raw bytes of the outputs."""
+        h_port, c_port, (logits_port, *next_ports) = self.h, self.c, self.outputs
+        h, c, h_next, c_next = (port.array.data.cast("B") for port in (h_port, c_port, *next_ports))
+        slot, invoke, raw = self.token.array.data, self.invoke, logits_port.array[0]
+        integer = bool(logits_port.scale)
+
+        def feed(token: int) -> Floats:
+            if token == reset:
+                h_port.array.fill(h_port.zero_point)
+                c_port.array.fill(c_port.zero_point)
+            slot[0] = token
+            invoke()
+            h[:] = h_next
+            c[:] = c_next
+            return logits_port.get(1)[0] if integer else raw
+
+        return feed
+
+
+class BoundEngine(Engine):
+    def __init__(self, manifest: Manifest, description: str) -> None:
+        super().__init__(manifest, description)
+        # A call takes a binding out and puts it back, so no two threads share one.
+        self._idle: defaultdict[int, list[Binding]] = defaultdict(list)
+        self._idle[1].append(self._take(1))
+
+    @abstractmethod
+    def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
+        """New ports for this batch size, by name, and the call that runs the graph on them."""
+
+    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        rows = len(tokens)
+        size = rows if rows <= 4 else -(-rows // 4) * 4  # few sizes, as each may copy the weights
+        binding = self._take(size)
+        binding.token.array[:rows] = tokens
+        binding.h.put(h)
+        binding.c.put(c)
+        binding.invoke()
+        results = binding.results(rows)
+        self._idle[size].append(binding)
+        return results
+
+    def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
+        if len(h) > 1:
+            return super().read(tokens, h, c, every)
+        binding = self._take_row(h, c)
+        feed = binding.feed
+        kept = np.empty((len(tokens) if every else 0, len(self.manifest.alphabet)), np.float32)
+        for time, token in enumerate(tokens[:, 0].tolist()):
+            logits = feed(token)
+            if every:
+                kept[time] = logits
+        logits, h, c = self._leave_row(binding)
+        return (kept if every else logits)[:, None], h, c
+
+    def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+        logits, h, c = state
+        if len(h) > 1:
+            return super().write(state, draws, sampler)
+        binding = self._take_row(h, c)
+        feed, pick, logits = binding.feed, sampler.picker(), logits[0]
+        tokens = []
+        for draw in draws[:, 0].tolist():
+            token = pick(logits, draw)
+            logits = feed(token)
+            tokens.append(token)
+        return np.array(tokens, np.int32)[:, None], self._leave_row(binding)
+
+    def _take(self, rows: int) -> Binding:
+        try:
+            return self._idle[rows].pop()
+        except IndexError:
+            return Binding(*self.bind(rows), self.reset)
+
+    def _take_row(self, h: Floats, c: Floats) -> Binding:
+        binding = self._take(1)
+        binding.h.put(h)
+        binding.c.put(c)
+        return binding
+
+    def _leave_row(self, binding: Binding) -> Step:
+        results = binding.results(1)
+        self._idle[1].append(binding)
+        return results

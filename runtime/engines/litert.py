@@ -1,0 +1,49 @@
+"""LiteRT's interpreter, driven through the memory of its own tensors."""
+
+import ctypes
+from collections.abc import Callable
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from runtime.engines.base import Engine, Placement
+from runtime.engines.bound import BoundEngine, Port, contract_shapes
+from runtime.model_file import ModelFile
+
+
+class LiteRTEngine(BoundEngine):
+    def __init__(self, file: ModelFile, placement: Placement) -> None:
+        placement.require_cpu("LiteRT")
+        self._file, self._threads = file, placement.threads
+        try:
+            super().__init__(file.manifest, "LiteRT on cpu")
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise file.unusable(f"LiteRT says: {error}") from None
+
+    def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
+        interpreter = Interpreter(model_content=self._file.content, num_threads=self._threads)
+        shapes = contract_shapes(self.manifest, rows)
+        inputs = interpreter.get_input_details()
+        if rows > 1:
+            for detail in inputs:
+                interpreter.resize_tensor_input(detail["index"], shapes[detail["name"]])
+        interpreter.allocate_tensors()
+        for detail in inputs:
+            interpreter.tensor(detail["index"])().fill(0)
+        interpreter.invoke()  # settles the outputs' shapes, and with them their addresses
+
+        ports = {}
+        for detail in inputs + interpreter.get_output_details():
+            name, view = detail["name"], interpreter.tensor(detail["index"])()
+            if view.shape != shapes[name]:
+                raise ValueError(f"{name} has the shape {view.shape}, not {shapes[name]}")
+            # `invoke` refuses to run while one of its own views is alive, in case tensors move.
+            # These never do: this interpreter is never resized again.
+            memory = (ctypes.c_char * view.nbytes).from_address(view.ctypes.data)
+            array = np.frombuffer(memory, view.dtype).reshape(view.shape)
+            ports[name] = Port(array, *detail["quantization"])
+        return ports, interpreter.invoke
+
+
+def load(file: ModelFile, placement: Placement) -> Engine:
+    return LiteRTEngine(file, placement)

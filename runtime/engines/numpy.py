@@ -1,0 +1,23 @@
+"""The NumPy reference as an engine: it needs nothing else installed."""
+
+from runtime import reference
+from runtime.alphabet import Tokens
+from runtime.engines.base import Engine, Placement
+from runtime.manifest import Manifest
+from runtime.model_file import ModelFile
+from runtime.packed import Packed
+from runtime.weights import Floats, Weights
+
+
+class NumpyEngine(Engine):
+    def __init__(self, manifest: Manifest, weights: Weights) -> None:
+        super().__init__(manifest, "NumPy reference")
+        self._weights = weights
+
+    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> reference.Step:
+        return reference.step(self._weights, tokens, h, c)
+
+
+def load(file: ModelFile, placement: Placement) -> Engine:
+    placement.require_cpu("NumPy")
+    return NumpyEngine(file.manifest, Packed.from_npz(file).unpack())

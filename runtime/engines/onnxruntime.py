@@ -1,0 +1,42 @@
+"""ONNX Runtime, with inputs and outputs bound to our arrays."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnxruntime
+
+from runtime.engines.base import Engine, Placement
+from runtime.engines.bound import BoundEngine, Port, contract_shapes
+from runtime.manifest import INPUTS
+from runtime.model_file import ModelFile
+
+
+class OnnxEngine(BoundEngine):
+    def __init__(self, file: ModelFile, placement: Placement) -> None:
+        placement.require_cpu("ONNX Runtime")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = placement.threads
+        options.log_severity_level = 4  # failures arrive as exceptions
+        try:
+            self._session = onnxruntime.InferenceSession(
+                file.content, options, ["CPUExecutionProvider"]
+            )
+            super().__init__(file.manifest, f"ONNX Runtime {onnxruntime.__version__} on cpu")
+            self.bind(1)[1]()  # a graph that breaks the contract fails on its first run
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise file.unusable(f"ONNX Runtime says: {error}") from None
+
+    def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
+        binding = self._session.io_binding()
+        ports = {}
+        for name, shape in contract_shapes(self.manifest, rows).items():
+            array = np.zeros(shape, np.int32 if name == "token" else np.float32)
+            bind = binding.bind_input if name in INPUTS else binding.bind_output
+            bind(name, "cpu", 0, array.dtype.type, shape, array.ctypes.data)
+            ports[name] = Port(array)
+        return ports, partial(self._session.run_with_iobinding, binding)
+
+
+def load(file: ModelFile, placement: Placement) -> Engine:
+    return OnnxEngine(file, placement)

@@ -1,0 +1,112 @@
+"""The JSON description that every exported file carries. docs/file-format.md lists its fields."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from runtime.alphabet import Alphabet
+from runtime.errors import InputError, ModelError
+from runtime.limits import MAX_LAYERS, MAX_WIDTH, check_range
+
+FORMAT = "charlstm"
+VERSION = 1
+PRECISIONS = ("float32", "int8", "int4")
+ACTIVATIONS = ("float", "int8", "int16")
+BLANK_DIGEST = "0" * 64
+
+INPUTS = ("token", "h", "c")
+OUTPUTS = ("logits", "h_next", "c_next")
+
+
+@dataclass(frozen=True)
+class KnownAnswers:
+    """From a zero state, raw step i on `tokens[i]` gives `logits[i]` at the places `probes[i]`."""
+
+    tokens: list[int]
+    probes: list[list[int]]
+    logits: list[list[float]]
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Where the values of a full-integer file saturate."""
+
+    gates: list[float]  # ± this, a layer
+    c: float  # ± this
+    logits: list[float]  # lowest and highest
+
+
+@dataclass(frozen=True)
+class Manifest:
+    alphabet: Alphabet
+    widths: tuple[int, ...]
+    model_id: str
+    precision: str = "float32"
+    activations: str = "float"
+    ranges: Ranges | None = None
+    batch: int | None = None  # None where the batch size is free
+    target: str | None = None
+    known_answers: KnownAnswers | None = None  # absent only in the draft that produces them
+    digest: str = BLANK_DIGEST
+
+    def __post_init__(self) -> None:
+        check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
+        for width in self.widths:
+            check_range("a layer's width", width, 1, MAX_WIDTH)
+        if self.precision not in PRECISIONS or self.activations not in ACTIVATIONS:
+            raise InputError(f"{self.precision} with {self.activations} is no known precision")
+        if (self.ranges is None) != (self.activations == "float") or self.batch not in (None, 1):
+            raise InputError("the ranges or the batch size do not fit")
+        if (answers := self.known_answers) is not None:
+            rows = zip(answers.tokens, answers.probes, answers.logits, strict=True)
+            for token, probes, logits in rows:
+                known = all(
+                    type(t) is int and 0 <= t < len(self.alphabet) for t in (token, *probes)
+                )
+                if not known or len(probes) != len(logits) or not all(map(math.isfinite, logits)):
+                    raise InputError("the known answers do not fit the vocabulary")
+
+    @property
+    def state_size(self) -> int:
+        return sum(self.widths)
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "digest": self.digest,
+            "model_id": self.model_id,
+            "widths": list(self.widths),
+            "precision": self.precision,
+            "activations": self.activations,
+            "ranges": self.ranges and asdict(self.ranges),
+            "batch": self.batch,
+            "target": self.target,
+            **self.alphabet.fields(),
+            "known_answers": self.known_answers and asdict(self.known_answers),
+        }
+
+    def to_bytes(self) -> bytes:
+        """One line of UTF-8, so that a reader with no parser for the file can still find it."""
+        line = json.dumps(self.fields(), ensure_ascii=False, separators=(",", ":"))
+        return line.encode() + b"\n"
+
+    @classmethod
+    def from_bytes(cls, line: bytes, name: str) -> Self:
+        fields = json.loads(line)
+        if fields["version"] != VERSION:
+            raise ModelError(
+                f"{name} has format version {fields['version']}, and this release reads "
+                f"version {VERSION}. Upgrade charlstm"
+            )
+        ranges, answers = fields["ranges"], fields["known_answers"]
+        return cls(
+            alphabet=Alphabet.from_fields(fields),
+            widths=tuple(map(int, fields["widths"])),
+            ranges=Ranges(**ranges) if ranges else None,
+            known_answers=KnownAnswers(**answers) if answers else None,
+            **{key: fields[key] for key in ("precision", "activations", "batch", "target")},
+            **{key: str(fields[key]) for key in ("model_id", "digest")},
+        )

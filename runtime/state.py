@@ -1,0 +1,65 @@
+"""A model's memory of a text."""
+
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from runtime.errors import InputError
+from runtime.weights import Floats
+
+_MAGIC = b"charlstm state\0\0"
+_VERSION = 1
+_HEADER = struct.Struct("<16sI32sII")  # magic, version, model id, state size, vocabulary size
+_CHECKSUM = struct.Struct("<I")
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Immutable, so keeping one forks it and going back to one is free."""
+
+    h: Floats  # [sum of layer widths]
+    c: Floats
+    log_probs: Floats  # [vocabulary], of the next character
+    model_id: str
+
+    def __post_init__(self) -> None:
+        parts = (self.h, self.c, self.log_probs)
+        vectors = all(getattr(part, "ndim", 0) == 1 and part.dtype.kind == "f" for part in parts)
+        if not vectors or len(self.h) != len(self.c):
+            raise InputError("h, c and log_probs must be float vectors, h and c of one length")
+        # Backed by bytes: a copy that nobody can make writable again.
+        values = np.frombuffer(np.concatenate(parts, dtype=np.float32).tobytes(), np.float32)
+        if not np.isfinite(values).all():
+            raise InputError("the state holds NaN or infinity")
+        size = len(self.h)
+        vars(self).update(h=values[:size], c=values[size : 2 * size], log_probs=values[2 * size :])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)
+
+    def to_bytes(self) -> bytes:
+        sizes = len(self.h), len(self.log_probs)
+        content = _HEADER.pack(_MAGIC, _VERSION, self.model_id.encode(), *sizes)
+        content += np.concatenate([self.h, self.c, self.log_probs], dtype="<f4").tobytes()
+        return content + _CHECKSUM.pack(zlib.crc32(content))
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        content, checksum = stored[: -_CHECKSUM.size], stored[-_CHECKSUM.size :]
+        if len(content) < _HEADER.size or not content.startswith(_MAGIC):
+            raise InputError("these bytes are not a stored state. Give what State.to_bytes made")
+        _, version, model_id, size, characters = _HEADER.unpack_from(content)
+        if version != _VERSION:
+            raise InputError(
+                f"the state has format version {version}, and this release reads "
+                f"version {_VERSION}. Upgrade charlstm"
+            )
+        whole = len(content) == _HEADER.size + 4 * (2 * size + characters)
+        if not whole or checksum != _CHECKSUM.pack(zlib.crc32(content)):
+            raise InputError("the stored state is cut short or damaged. Feed its text again")
+        values = np.frombuffer(content, "<f4", offset=_HEADER.size)
+        h, c, log_probs = np.split(values, [size, 2 * size])
+        return cls(h, c, log_probs, model_id.rstrip(b"\0").decode(errors="replace"))
