@@ -33,7 +33,7 @@ class KnownAnswers:
 class Ranges:
     """Where the values of a full-integer file saturate."""
 
-    gates: list[float]  # ± this, a layer
+    gates: list[float]  # ± this, for i, f, o and g
     c: float  # ± this
     logits: list[float]  # lowest and highest
 
@@ -57,8 +57,8 @@ class Manifest:
             check_range("a layer's width", width, 1, MAX_WIDTH)
         if self.precision not in PRECISIONS or self.activations not in ACTIVATIONS:
             raise InputError(f"{self.precision} with {self.activations} is no known precision")
-        if (self.ranges is None) != (self.activations == "float") or self.batch not in (None, 1):
-            raise InputError("the ranges or the batch size do not fit")
+        if self.batch not in (None, 1):
+            raise InputError(f"a file's batch size is free or 1, not {self.batch}")
         if (answers := self.known_answers) is not None:
             rows = zip(answers.tokens, answers.probes, answers.logits, strict=True)
             for token, probes, logits in rows:

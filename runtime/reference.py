@@ -11,10 +11,10 @@ from runtime.alphabet import Tokens
 from runtime.weights import Floats, Weights
 
 Step = tuple[Floats, Floats, Floats]  # logits [B, V], h [B, S], c [B, S]
-Tap = Callable[[str, int, Floats], Floats]
+Tap = Callable[[str, Floats], Floats]
 
 
-def _unchanged(kind: str, layer: int, values: Floats) -> Floats:
+def _unchanged(kind: str, values: Floats) -> Floats:
     return values
 
 
@@ -25,25 +25,25 @@ def _sigmoid(values: Floats) -> Floats:
 def step(weights: Weights, tokens: Tokens, h: Floats, c: Floats, tap: Tap = _unchanged) -> Step:
     """Feed one token to each row.
 
-    `tap(kind, layer, values)` may replace each value that an integer engine rounds.
+    `tap(kind, values)` may replace each value that an integer engine rounds.
     """
     x = None if weights.embedding is None else weights.embedding[tokens]
     h_next, c_next = np.empty_like(h), np.empty_like(c)
     begin = 0
-    for index, layer in enumerate(weights.layers):
+    for layer in weights.layers:
         width = layer.width
         own = np.s_[:, begin : begin + width]
         begin += width
 
         from_below = layer.input.T[tokens] if x is None else x @ layer.input.T
-        gates = tap("gates", index, from_below + h[own] @ layer.recurrent.T + layer.bias)
-        opened = tap("sigmoid", index, _sigmoid(gates[:, : 3 * width]))
+        gates = tap("gates", from_below + h[own] @ layer.recurrent.T + layer.bias)
+        opened = tap("sigmoid", _sigmoid(gates[:, : 3 * width]))
         i, f, o = opened[:, :width], opened[:, width : 2 * width], opened[:, 2 * width :]
-        g = tap("tanh", index, np.tanh(gates[:, 3 * width :]))
-        c_next[own] = tap("c", index, tap("c", index, f * c[own]) + tap("tanh", index, i * g))
-        x = h_next[own] = tap("h", index, o * tap("tanh", index, np.tanh(c_next[own])))
+        g = tap("unit", np.tanh(gates[:, 3 * width :]))
+        c_next[own] = tap("c", tap("c", f * c[own]) + tap("unit", i * g))
+        x = h_next[own] = tap("unit", o * tap("unit", np.tanh(c_next[own])))
     top = h_next[:, -weights.widths[-1] :]
-    return tap("logits", 0, top @ weights.output.T + weights.output_bias), h_next, c_next
+    return tap("logits", top @ weights.output.T + weights.output_bias), h_next, c_next
 
 
 def log_softmax(logits: Floats) -> Floats:

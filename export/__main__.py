@@ -1,0 +1,47 @@
+"""`python -m export`: write the usual set of files, and compare them."""
+
+from argparse import ArgumentParser
+
+from export.parity import failure_lines
+from export.usual_set import Exported, export_usual_set
+from export.writing import calibration_text
+from runtime.console import Arguments, command, show, table
+
+
+def _row(file: Exported) -> list[str]:
+    run = file.verdict.long_run
+    assert run  # a file just exported has its checkpoint's shapes
+    return [
+        str(file.path),
+        file.verdict.precision,
+        f"{file.size / 1000:,.0f}",
+        f"{run.loss:.4f}",
+        f"{run.loss_change:+.4f}",
+        f"{file.microseconds:.1f}",
+        "pass" if file.verdict.passed else "FAIL",
+    ]
+
+
+@command
+def main(arguments: Arguments) -> int:
+    parser = ArgumentParser(
+        prog="charlstm export",
+        description="Write the usual set of files, and compare them.",
+        epilog="For one file: charlstm export onnx | tflite | native",
+    )
+    add = parser.add_argument
+    add("checkpoint")
+    add("-o", "--output", metavar="DIR", help="(default: beside the checkpoint)")
+    add("--text", metavar="FILE", help="text to measure loss on (default: the model writes it)")
+    add("--encoding", help="of that file (default: UTF-8)")
+    given = parser.parse_args(arguments)
+
+    files = export_usual_set(given.checkpoint, given.output, text=calibration_text(given))
+    heads = ["file", "precision", "kB", "loss", "change", "µs a character", "parity"]
+    failures = failure_lines([file.verdict for file in files])
+    show("\n".join([table([heads, *map(_row, files)]), *failures]))
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(None))

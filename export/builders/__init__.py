@@ -1,0 +1,1 @@
+"""A builder for each file format, behind the protocol of `export.graph`."""

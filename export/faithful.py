@@ -1,0 +1,108 @@
+"""Whether one step of a file is the checkpoint's step, within what its precision explains.
+
+Loss cannot tell on a barely trained model, where swapping two gates may even lower it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from export.grids import grid_of
+from export.quantization import pack
+from export.recipes import Recipe
+from export.samples import JUDGING_SEED, columns, float_generator, walk
+from runtime import Generator, reference
+from runtime.alphabet import Tokens
+from runtime.manifest import Manifest
+from runtime.packed import UNIT
+from runtime.reference import Step
+from runtime.weights import GATES, Floats
+from train.checkpoint import Checkpoint
+
+# A file's error may be this many times that of plain rounding, plus float32's own.
+_TYPICAL_FACTOR, _TYPICAL_FLOOR = 3, 1e-5
+_WORST_FACTOR, _WORST_FLOOR = 8, 1e-4
+_STEPS, _ROWS = 32, 8
+
+
+@dataclass(frozen=True)
+class Faithfulness:
+    """Each is the error as a share of what is allowed, so above 1 fails."""
+
+    logits: float
+    h: float
+    c: float
+
+    @property
+    def passed(self) -> bool:
+        return all(share <= 1 for share in (self.logits, self.h, self.c))
+
+
+def relative_error(expected: Floats, found: Floats) -> Floats:
+    """Absolute for values below 1, relative above."""
+    return np.abs(found - expected) / np.maximum(np.abs(expected), 1)
+
+
+def check_faithful(checkpoint: Checkpoint, generator: Generator) -> Faithfulness:
+    manifest, weights = generator.manifest, checkpoint.weights
+    rounded = pack(weights, Recipe("", manifest.precision, manifest.activations)).unpack()
+    tap = _rounding(manifest)
+    edges = np.cumsum(weights.widths)[:-1]
+    shares = []
+    for tokens, h, c in _shared_states(checkpoint):
+        h, c = tap("unit", h), tap("c", c)  # states that the file can hold
+        results: list[Step] = [
+            reference.step(weights, tokens, h, c),
+            reference.step(rounded, tokens, h, c, tap),
+            generator.engine.step(tokens, h, c),
+        ]
+        logits, *states = zip(*results, strict=True)
+        by_layer = (
+            zip(*(np.hsplit(part, edges) for part in state), strict=True) for state in states
+        )
+        worst = (np.max([_share(*layer) for layer in layers]) for layers in by_layer)
+        shares.append([_share(*logits), *worst])
+    return Faithfulness(*np.max(shares, 0).tolist())
+
+
+def _share(expected: Floats, explained: Floats, found: Floats) -> float:
+    allowed, error = relative_error(expected, explained), relative_error(expected, found)
+    typical, allowed_typical = (np.sqrt(np.square(errors).mean()) for errors in (error, allowed))
+    return float(
+        np.maximum(
+            typical / (_TYPICAL_FACTOR * allowed_typical + _TYPICAL_FLOOR),
+            error.max() / (_WORST_FACTOR * allowed.max() + _WORST_FLOOR),
+        )
+    )
+
+
+def _shared_states(checkpoint: Checkpoint) -> Iterator[tuple[Tokens, Floats, Floats]]:
+    """States that the model reaches, then random ones, which stir gates that training has not."""
+    tokens = columns(checkpoint, None, _STEPS + 1, _ROWS, JUDGING_SEED)
+    states = [(h, c) for _, h, c in walk(float_generator(checkpoint), tokens[:-1])]
+    h, c = map(np.concatenate, zip(*states, strict=True))
+    yield tokens[1:].ravel(), h, c
+    random = np.random.default_rng(JUDGING_SEED)
+    any_tokens = random.permutation(max(len(h), len(checkpoint.alphabet)))[: len(h)]
+    h, c = random.uniform(-1, 1, (2, *h.shape)).astype(np.float32)
+    yield (any_tokens % len(checkpoint.alphabet)).astype(np.int32), h, c
+
+
+def _rounding(manifest: Manifest) -> reference.Tap:
+    """What the file's engine does to each activation."""
+    ranges, activations = manifest.ranges, manifest.activations
+
+    def on_grid(kind: Any, values: Floats) -> Floats:
+        if ranges is None:
+            is_rounded = kind == "unit" and manifest.precision != "float32"
+            return np.rint(values * UNIT) / UNIT if is_rounded else values
+        if kind == "gates":
+            return np.hstack(list(map(on_grid, GATES, np.hsplit(values, 4))))
+        scale, zero_point = grid_of(kind, activations, ranges)
+        limits = np.iinfo(activations)
+        steps = np.rint(values / scale).clip(limits.min - zero_point, limits.max - zero_point)
+        return (steps * scale).astype(np.float32)
+
+    return on_grid

@@ -1,0 +1,84 @@
+"""A checkpoint and a recipe to the bytes of a file that has been loaded, run and checked."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from export.draft import Draft
+from export.faithful import check_faithful
+from export.quantization import pack
+from export.ranges import choose_ranges
+from export.recipes import Recipe
+from export.samples import CALIBRATION_SEED, Visits, columns, float_generator
+from runtime import Generator, known_answers
+from runtime.errors import ModelError
+from runtime.manifest import KnownAnswers, Manifest
+from train.checkpoint import Checkpoint
+
+_ANSWER_STEPS, _ANSWER_PROBES = 12, 4
+_CALIBRATION_STEPS, _FEEDBACK_ROWS, _RANGE_ROWS = 256, 64, 12
+
+
+def build(checkpoint: Checkpoint, recipe: Recipe, text: str | None = None) -> bytes:
+    """`text` calibrates int4 and integer activations; without it the model writes its own."""
+    draft = _quantized(checkpoint, recipe, text)
+    answers = _known_answers(draft)
+    draft = replace(draft, manifest=replace(draft.manifest, known_answers=answers))
+
+    reloaded = draft.load()
+    error, tolerance = known_answers.deviation(reloaded.engine)
+    faithful = check_faithful(checkpoint, reloaded)
+    if not (faithful.passed and error <= tolerance):
+        raise ModelError(
+            f"the {recipe.label} file does not compute this checkpoint's step on "
+            f"{reloaded.engine.description} ({faithful}), so nothing was written. "
+            "Try another precision, or another version of the engine"
+        )
+    return draft.sealed()
+
+
+def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draft:
+    weights = checkpoint.weights
+    visits = None
+    if recipe.precision == "int4":
+        tokens = columns(checkpoint, text, _CALIBRATION_STEPS, _FEEDBACK_ROWS, CALIBRATION_SEED)
+        visits = Visits.along(checkpoint, tokens)
+    manifest = Manifest(
+        checkpoint.alphabet,
+        weights.widths,
+        checkpoint.model_id,
+        recipe.precision,
+        recipe.activations,
+        batch=recipe.batch,
+        target=recipe.target,
+    )
+    draft = Draft(pack(weights, recipe, visits), recipe, manifest)
+    if recipe.activations == "float":
+        return draft
+    tokens = columns(checkpoint, text, _CALIBRATION_STEPS, _RANGE_ROWS, CALIBRATION_SEED)
+    ranges, _ = choose_ranges(draft, float_generator(checkpoint), tokens)
+    return replace(draft, manifest=replace(manifest, ranges=ranges))
+
+
+def _known_answers(draft: Draft) -> KnownAnswers:
+    """Random tokens, so the file holds no text of anyone's.
+
+    Engines round activations differently. The tolerance follows from how far this one is
+    from exact arithmetic on the same stored weights.
+    """
+    manifest = draft.manifest
+    tokens = np.random.default_rng(0).integers(len(manifest.alphabet), size=_ANSWER_STEPS).tolist()
+    found, exact = (
+        known_answers.replay(generator.engine.step, tokens, manifest.state_size)
+        for generator in (
+            draft.load(),
+            Generator.from_weights(draft.packed.unpack(), manifest.alphabet),
+        )
+    )
+    if not np.isfinite(found).all():
+        raise ModelError("this checkpoint's logits overflow float32. Train it again")
+    probes = np.argsort(-found, kind="stable")[:, :_ANSWER_PROBES]
+    logits, exact = (np.take_along_axis(part, probes, -1).astype(float) for part in (found, exact))
+    floor = 1e-3 if manifest.precision == "float32" else 0.05
+    tolerance = round(floor + 3 * float(np.abs(logits - exact).max()), 5)
+    return KnownAnswers(tokens, probes.tolist(), logits.round(5).tolist(), tolerance)

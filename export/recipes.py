@@ -1,0 +1,89 @@
+"""What to export: the precisions that each format has, and the form that each target needs."""
+
+from dataclasses import dataclass
+
+from runtime.errors import InputError
+from runtime.manifest import ACTIVATIONS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    suffix: str
+    precision: str
+    activations: str = "float"
+    target: str | None = None
+    batch: int | None = None
+    gather: bool = True  # False makes a one-hot row in the graph and multiplies by it
+
+    @property
+    def label(self) -> str:
+        integer = self.activations != "float"
+        return f"{self.precision}, {self.activations} activations" if integer else self.precision
+
+
+@dataclass(frozen=True)
+class _Form:
+    precisions: tuple[str, ...]  # the default first
+    activations: tuple[str, ...] = ("float",)
+    batch: int | None = None
+    gather: bool = True
+
+
+_SMALL_FIRST = ("int8", "int4", "float32")
+_INTEGER = ("int8", "int16")
+
+# docs/devices.md gives the reason for each restriction.
+_FORMS: dict[str, dict[str | None, _Form]] = {
+    ".onnx": {
+        None: _Form(("float32", "int8", "int4")),
+        "mobile-cpu": _Form(_SMALL_FIRST),
+        "web": _Form(_SMALL_FIRST),
+        "gpu": _Form(("float32",)),
+        "nnapi": _Form(("float32",), batch=1),
+        "coreml": _Form(("float32",), batch=1),
+    },
+    ".tflite": {
+        None: _Form(_SMALL_FIRST, ACTIVATIONS),
+        "mobile-cpu": _Form(_SMALL_FIRST, ACTIVATIONS),
+        "web": _Form(("int8", "float32"), batch=1),
+        "gpu": _Form(("int8", "float32"), ("float", "int8"), batch=1),
+        "micro": _Form(("int8",), _INTEGER, batch=1),
+        "ethos-u": _Form(("int8",), _INTEGER, batch=1, gather=False),
+    },
+    ".npz": {None: _Form(_SMALL_FIRST), "mobile-cpu": _Form(_SMALL_FIRST)},
+}
+
+
+def targets(suffix: str) -> list[str]:
+    return [target for target in _FORMS[suffix] if target]
+
+
+def default_precision(suffix: str) -> str:
+    return _FORMS[suffix][None].precisions[0]
+
+
+def choose_recipe(
+    suffix: str,
+    precision: str | None = None,
+    activations: str | None = None,
+    target: str | None = None,
+) -> Recipe:
+    """Fill in the defaults, and refuse what the format or the target cannot run."""
+    if target not in _FORMS[suffix]:
+        others = [other for other, forms in _FORMS.items() if target in forms]
+        raise InputError(
+            f"the target {target!r} takes no {suffix} file. Choose {', '.join(targets(suffix))}"
+            + (f", or export {' or '.join(others)}" if others else "")
+        )
+    form = _FORMS[suffix][target]
+    precision, activations = precision or form.precisions[0], activations or form.activations[0]
+    for name, value, choices in [
+        ("precision", precision, form.precisions),
+        ("activations", activations, form.activations),
+    ]:
+        if value not in choices:
+            where = f"the target {target}" if target else f"a {suffix} file"
+            raise InputError(f"{where} cannot have --{name} {value}. Choose {' or '.join(choices)}")
+    if activations != "float" and precision != "int8":
+        raise InputError(f"--activations {activations} needs --precision int8, not {precision}")
+    return Recipe(suffix, precision, activations, target, form.batch, form.gather)

@@ -1,0 +1,91 @@
+"""Judging files against a checkpoint: each must be faithful and good."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from export.faithful import Faithfulness, check_faithful
+from export.long_run import LongRun, compare
+from export.samples import JUDGING_SEED, columns
+from runtime import Generator
+from runtime.errors import InputError
+from runtime.limits import check_whole
+from runtime.manifest import Manifest
+from train.checkpoint import Checkpoint
+
+# The mean divergence allowed, in nats a character, by precision or by integer activations.
+DIVERGENCE_LIMITS = {
+    "float32": 1e-6,
+    "int8": 0.005,
+    "int4": 0.05,
+    "int8 activations": 0.02,
+    "int16 activations": 0.005,
+}
+_DRIFT_FACTOR = 10
+_WRITTEN_AT_ONCE = 500  # the model writes its text as a batch of pieces this long
+
+
+@dataclass(frozen=True)
+class Verdict:
+    file: str
+    engine: str
+    precision: str
+    failures: list[str]
+    faithful: Faithfulness | None = None  # both are absent where the shapes do not even agree
+    long_run: LongRun | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+
+def precision_of(manifest: Manifest) -> str:
+    integer = manifest.activations != "float"
+    return f"{manifest.activations} activations" if integer else manifest.precision
+
+
+def judge(
+    checkpoint: Checkpoint, files: Sequence[tuple[str, Generator]], text: str | None, length: int
+) -> list[Verdict]:
+    """Compare over `length` characters of `text`, or of text that the float model writes."""
+    check_whole("length", length, 1, 100_000_000)
+    alphabet = checkpoint.alphabet
+    if text is None:
+        pieces = length // _WRITTEN_AT_ONCE + 1
+        tokens = columns(checkpoint, None, _WRITTEN_AT_ONCE, pieces, JUDGING_SEED).T.ravel()
+    else:
+        tokens = alphabet.encode(alphabet.normalize(text)[: length + 1])
+    if len(tokens) < 2:
+        raise InputError("the text is shorter than two characters. Give more, or leave --text out")
+
+    shape = (alphabet, checkpoint.weights.widths)
+    alike = [g for _, g in files if (g.manifest.alphabet, g.manifest.widths) == shape]
+    runs = dict(zip(alike, compare(checkpoint, alike, tokens[: length + 1]), strict=True))
+    verdicts = []
+    for name, generator in files:
+        about = name, generator.engine.description, precision_of(generator.manifest)
+        if generator not in runs:
+            verdicts.append(Verdict(*about, ["its vocabulary or widths are not this checkpoint's"]))
+            continue
+        faithful, run = check_faithful(checkpoint, generator), runs[generator]
+        failures = _failures(faithful, run, DIVERGENCE_LIMITS[about[2]])
+        if generator.manifest.model_id != checkpoint.model_id:
+            failures.append("it was exported from another checkpoint")
+        verdicts.append(Verdict(*about, failures, faithful, run))
+    return verdicts
+
+
+def _failures(faithful: Faithfulness, run: LongRun, limit: float) -> list[str]:
+    """Each test is written so that NaN fails it."""
+    failures = [
+        f"not faithful: one step's error in {name} is {share:.3g} times what its precision explains"
+        for name, share in vars(faithful).items()
+        if not share <= 1
+    ]
+    if not run.divergence <= limit:
+        failures.append(f"not good: it diverges by {run.divergence:.2g} nats; {limit:g} is allowed")
+    if not run.last_divergence <= max(_DRIFT_FACTOR * run.first_divergence, limit):
+        failures.append(
+            f"not good: its divergence grows from {run.first_divergence:.2g} "
+            f"to {run.last_divergence:.2g} nats along the text"
+        )
+    return failures
