@@ -41,7 +41,7 @@ class _AlignedBuffer(schema.BufferT):
         return int(super().Pack(builder))
 
 
-def _table(name: str, **fields: Any) -> Any:
+def _table(name: str, /, **fields: Any) -> Any:
     table = getattr(schema, f"{name}T")()
     for field, value in fields.items():
         getattr(table, field)  # a misspelt field would otherwise be dropped in silence

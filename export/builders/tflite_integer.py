@@ -1,0 +1,77 @@
+"""The step graph in TFLite's builtin ops, with no float tensor at all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from ai_edge_litert.schema_py_generated import ActivationFunctionType
+
+from export.builders.flatbuffer import Grid, Tensor
+from export.builders.tflite_float import FloatBuilder
+from export.graph import Kind
+from export.grids import grid_of
+from export.recipes import Recipe
+from runtime.manifest import Ranges
+from runtime.packed import Dense, Packed
+
+
+class IntegerBuilder(FloatBuilder):
+    """The table is never folded, so `dense` gets no `plus`."""
+
+    def __init__(self, recipe: Recipe, state_size: int, ranges: Ranges) -> None:
+        super().__init__(recipe, state_size)
+        self._recipe, self._ranges = recipe, ranges
+
+    def tensor(self, columns: int, kind: Kind) -> Tensor:
+        dtype = self._recipe.activations
+        return self.file.variable([columns], dtype, Grid(*grid_of(kind, dtype, self._ranges)))
+
+    def token(self) -> Tensor:
+        return self.file.variable([], "int32", None if self._recipe.gather else Grid(1))
+
+    def lookup(self, token: Tensor, packed: Packed) -> Tensor:
+        size, columns = packed.table.shape
+        if not self._recipe.gather:
+            table = Dense(packed.table.T, packed.table_scale, np.zeros(columns, np.float32), 8)
+            return self._product(self._one_hot(token, size), table, "unit")
+        row = self.gather(token, packed, Grid(packed.table_scale[0]))
+        if self._recipe.activations == "int8":
+            return row
+        return self.op("QUANTIZE", [row], self.tensor(columns, "unit"))  # no int16 GATHER on Micro
+
+    def _one_hot(self, token: Tensor, size: int) -> Tensor:
+        """relu(1 - (token - arange)²), for NPUs that have no GATHER."""
+        whole, constant = Grid(1), self.file.constant
+
+        def row(dtype: str = "int32") -> Tensor:
+            return self.file.variable([size], dtype, whole)
+
+        places = constant(np.arange(size, dtype=np.int32)[None], whole)
+        distance = self.op("SUB", [token, places], row(), potScaleInt16=False)
+        square = self.op("MUL", [distance, distance], row())
+        relu = ActivationFunctionType.RELU
+        one = constant(np.ones((1, 1), np.int32), whole)
+        hot = self.op(
+            "SUB", [one, square], row(), fusedActivationFunction=relu, potScaleInt16=False
+        )
+        return self.op("QUANTIZE", [hot], row(self._recipe.activations))
+
+    def dense(
+        self, x: Tensor, dense: Dense, kinds: Sequence[Kind], plus: Tensor | None = None
+    ) -> list[Tensor]:
+        """A product for each gate, so that each has its own range."""
+        parts = (np.split(array, len(kinds)) for array in (dense.values, dense.scale, dense.bias))
+        return [
+            self._product(x, Dense(values, scale, bias, dense.bits), kind)
+            for kind, values, scale, bias in zip(kinds, *parts, strict=True)
+        ]
+
+    def _product(self, x: Tensor, dense: Dense, kind: Kind) -> Tensor:
+        assert x.grid
+        sum_scale = dense.scale * np.float32(x.grid.scale)
+        bias = np.rint(dense.bias.astype(np.float64) / sum_scale)
+        # An int64 bias brings an int64 accumulator, four times slower, so use it only where needed.
+        largest_sum = np.abs(dense.values).sum(1) * -float(np.iinfo(x.dtype).min) + np.abs(bias)
+        bias_type = np.int32 if largest_sum.max() < 2**31 else np.int64
+        weights = self.file.constant(dense.values, Grid(dense.scale))
+        inputs = [x, weights, self.file.constant(bias.astype(bias_type), Grid(sum_scale))]
+        return self.op("FULLY_CONNECTED", inputs, self.tensor(len(bias), kind))
