@@ -1,0 +1,179 @@
+"""The layers found in a foreign file, and how they join into one model.
+
+Shapes: V characters, E embedding width, W a layer's width, X the width of its input.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from runtime.alphabet import Tokens
+from runtime.weights import Floats, Layer, Weights, reorder_gates
+
+SUPPORTED = "Only a chain of an optional embedding, LSTM layers and one output layer converts"
+
+_GATE_COUNTS = {1: "a plain RNN", 3: "a GRU"}
+
+
+class Refusal(Exception):
+    """Why a file cannot be converted, worded to follow "cannot convert FILE: "."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model read from a foreign file."""
+
+    weights: Weights
+    framework: str
+    # Logits [B, V] after tokens [B, T], by the framework's own layers. Raises Unverifiable.
+    run: Callable[[Tokens], Floats]
+    assumed: str | None = None  # what the file does not say
+    vocabularies: tuple[tuple[str, ...], ...] = ()  # the lists of characters in the file
+    window: int | None = None  # the input length, where the model fixes one
+
+
+class Unverifiable(Exception):
+    """Why the source framework cannot run this file."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: Floats  # [V, E]
+
+
+@dataclass(frozen=True)
+class Stack:
+    """LSTM layers whose order among themselves is known."""
+
+    name: str
+    layers: tuple[Layer, ...]
+    numbered_by_author: bool = True  # whether a number in the name tells the order
+
+    @property
+    def reads(self) -> int:
+        return self.layers[0].input.shape[1]
+
+    @property
+    def writes(self) -> int:
+        return self.layers[-1].width
+
+
+@dataclass(frozen=True)
+class Dense:
+    name: str
+    matrix: Floats  # [V, W]
+    bias: Floats | None
+
+
+Part = Table | Stack | Dense
+
+
+def unsupported(name: str, what: str) -> Refusal:
+    return Refusal(f"{name!r} is {what}. {SUPPORTED}")
+
+
+def lstm_layer(name: str, input: Floats, recurrent: Floats, biases: Sequence[Floats]) -> Layer:
+    """A layer from [4W, X], [4W, W] and any biases, in the gate order of Keras and PyTorch."""
+    rows, width = recurrent.shape
+    if rows != 4 * width or len(input) != rows or any(bias.shape != (rows,) for bias in biases):
+        raise unsupported(name, _GATE_COUNTS.get(rows // max(width, 1), "not a standard LSTM"))
+    bias = sum(biases, np.zeros(rows, np.float32))
+    return Layer(*(reorder_gates(array, "ifgo") for array in (input, recurrent, bias)))
+
+
+def in_running_order(parts: Sequence[Part]) -> list[Part]:
+    """Order parts by their shapes, for files that list them as declared rather than as run."""
+    table, stacks, dense = _by_role(parts)
+    chain: list[Part] = [table] if table else []
+    width = table.rows.shape[1] if table else len(dense.matrix)
+    while stacks:
+        following = _following(stacks, width)
+        stacks = [stack for stack in stacks if stack is not following]
+        chain.append(following)
+        width = following.writes
+    return [*chain, dense]
+
+
+def assemble(chain: Sequence[Part]) -> Weights:
+    """The weights of parts that run in this order."""
+    table, stacks, dense = _by_role(chain)
+    if chain[-1] is not dense or (table and chain[0] is not table):
+        raise Refusal(f"its layers run in the order {_names(chain)}. {SUPPORTED}")
+    size = len(dense.matrix)
+    if table and len(table.rows) != size:
+        raise Refusal(
+            f"it reads {len(table.rows)} tokens but predicts {size}. Only a model that predicts "
+            "the next character of its own input converts"
+        )
+    width = table.rows.shape[1] if table else size
+    for stack in stacks:
+        if stack.reads != width:
+            raise _misfit(stack.name, stack.reads, width)
+        width = stack.writes
+    if dense.matrix.shape[1] != width:
+        raise _misfit(dense.name, dense.matrix.shape[1], width)
+    return Weights(
+        table.rows if table else None,
+        tuple(layer for stack in stacks for layer in stack.layers),
+        np.ascontiguousarray(dense.matrix),
+        np.zeros(size, np.float32) if dense.bias is None else dense.bias,
+    )
+
+
+def assumed_chain(chain: Sequence[Part]) -> str:
+    return (
+        f"The file does not describe the model's code. Assumed: {_names(chain)} run in this "
+        "order, with standard activations and only dropout between them"
+    )
+
+
+def _by_role(parts: Sequence[Part]) -> tuple[Table | None, list[Stack], Dense]:
+    tables = [part for part in parts if isinstance(part, Table)]
+    stacks = [part for part in parts if isinstance(part, Stack)]
+    denses = [part for part in parts if isinstance(part, Dense)]
+    for kind, found in (("LSTM layer", stacks), ("output layer", denses)):
+        if not found:
+            raise Refusal(f"it holds no {kind}. {SUPPORTED}")
+    for kind, several in (("embeddings", tables), ("dense layers", denses)):
+        if len(several) > 1:
+            raise Refusal(f"it holds {len(several)} {kind}: {_names(several)}. {SUPPORTED}")
+    return tables[0] if tables else None, stacks, denses[0]
+
+
+def _following(stacks: Sequence[Stack], width: int) -> Stack:
+    fitting = [stack for stack in stacks if stack.reads == width]
+    if not fitting:
+        raise _misfit(stacks[0].name, stacks[0].reads, width)
+    if not any(stack.reads != width == stack.writes for stack in stacks):
+        # Nothing leads back to this width, so the layers that keep it must run first.
+        fitting = [stack for stack in fitting if stack.writes == width] or fitting
+    stems = {re.sub(r"[._]?\d+", "", stack.name) for stack in fitting}
+    numbered = len(stems) == 1 and all(stack.numbered_by_author for stack in fitting)
+    if len(fitting) > 1 and not numbered:
+        raise Refusal(
+            f"{_names(fitting)} fit together in more than one order, and the file does not say "
+            "which runs first. In PyTorch, rename their keys to lstm1, lstm2 and so on; "
+            "in Keras, put the layers in a Sequential model and save that"
+        )
+    return min(fitting, key=lambda stack: numbers_in(stack.name))
+
+
+def numbers_in(name: str) -> list[int]:
+    """A sort key under which lstm, lstm_2 and lstm_10 keep that order."""
+    return [int(digits) for digits in re.findall(r"\d+", name)]
+
+
+def _misfit(name: str, reads: int, given: int) -> Refusal:
+    if reads == 1:
+        return Refusal(
+            f"{name!r} reads each character as one number, scaled by code outside the file. "
+            "Only embedding or one-hot input converts"
+        )
+    return Refusal(f"{name!r} reads {reads} values, where {given} arrive. {SUPPORTED}")
+
+
+def _names(parts: Sequence[Part]) -> str:
+    return ", ".join(repr(part.name) for part in parts)
