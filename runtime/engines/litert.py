@@ -2,26 +2,32 @@
 
 import ctypes
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from runtime.engines.base import Engine, Placement
 from runtime.engines.bound import BoundEngine, Port, contract_shapes
+from runtime.engines.engine_log import withheld
+from runtime.errors import EngineError
 from runtime.model_file import ModelFile
 
 
 class LiteRTEngine(BoundEngine):
     def __init__(self, file: ModelFile, placement: Placement) -> None:
-        placement.require_cpu("LiteRT")
         self._file, self._threads = file, placement.threads
         try:
-            super().__init__(file.manifest, "LiteRT on cpu")
+            with withheld(("INFO: ", "ERROR: ")):  # failures also arrive as exceptions
+                super().__init__(file.manifest, "LiteRT on cpu")
         except (KeyError, RuntimeError, ValueError) as error:
             raise file.unusable(f"LiteRT says: {error}") from None
 
+    def interpreter(self, **options: Any) -> Interpreter:
+        return Interpreter(model_content=self._file.content, num_threads=self._threads, **options)
+
     def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
-        interpreter = Interpreter(model_content=self._file.content, num_threads=self._threads)
+        interpreter = self.interpreter()
         shapes = contract_shapes(self.manifest, rows)
         inputs = interpreter.get_input_details()
         if rows > 1:
@@ -46,4 +52,13 @@ class LiteRTEngine(BoundEngine):
 
 
 def load(file: ModelFile, placement: Placement) -> Engine:
-    return LiteRTEngine(file, placement)
+    if placement.device == "cpu":
+        return LiteRTEngine(file, placement)
+    try:
+        from runtime.engines import litert_devices
+    except ImportError:  # older releases cannot tell where the graph runs
+        raise EngineError(
+            f"the device {placement.device!r} needs ai-edge-litert 2.5.1 or newer. "
+            "Run: pip install --upgrade ai-edge-litert"
+        ) from None
+    return litert_devices.load(file, placement)

@@ -11,19 +11,24 @@ from runtime.engines.bound import BoundEngine, Port, contract_shapes
 from runtime.manifest import INPUTS
 from runtime.model_file import ModelFile
 
+CPU = "CPUExecutionProvider"
+
+
+def session_options(placement: Placement) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = placement.threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    return options
+
 
 class OnnxEngine(BoundEngine):
     def __init__(self, file: ModelFile, placement: Placement) -> None:
-        placement.require_cpu("ONNX Runtime")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = placement.threads
-        options.log_severity_level = 4  # failures arrive as exceptions
         try:
             self._session = onnxruntime.InferenceSession(
-                file.content, options, ["CPUExecutionProvider"]
+                file.content, session_options(placement), [CPU], enable_fallback=False
             )
             super().__init__(file.manifest, f"ONNX Runtime {onnxruntime.__version__} on cpu")
-            self.bind(1)[1]()  # a graph that breaks the contract fails on its first run
+            self._idle[1][0].invoke()  # a graph that breaks the contract fails on its first run
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise file.unusable(f"ONNX Runtime says: {error}") from None
 
@@ -39,4 +44,8 @@ class OnnxEngine(BoundEngine):
 
 
 def load(file: ModelFile, placement: Placement) -> Engine:
-    return OnnxEngine(file, placement)
+    if placement.device == "cpu":
+        return OnnxEngine(file, placement)
+    from runtime.engines import onnxruntime_devices
+
+    return onnxruntime_devices.load(file, placement)
