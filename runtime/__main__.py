@@ -48,12 +48,16 @@ def _score(add: Add) -> None:
     add("--encoding", help="of the file (default: UTF-8)")
 
 
+def _bench(add: Add) -> None:
+    add("--seconds", type=float, default=1, help="for each feature (default: 1)")
+
+
 _COMMANDS: dict[str, tuple[str, Callable[[Add], None] | None]] = {
     "generate": ("write text", _generate),
     "complete": ("suggest how a word ends", _complete),
     "score": ("measure how likely a text is", _score),
     "check": ("replay the file's known answers on this device", None),
-    "bench": ("time the file on this device", None),
+    "bench": ("time the file on this device", _bench),
     "info": ("describe the file and the engine that runs it", None),
 }
 

@@ -15,7 +15,7 @@ from runtime.console import notice, show, table
 from runtime.errors import InputError
 from runtime.files import read_chunks
 from runtime.generator import Generator
-from runtime.limits import MAX_BATCH, check_whole
+from runtime.limits import MAX_BATCH, check_range, check_whole
 from runtime.options import OptionFields
 from runtime.reading import Score
 from runtime.timing import time_features
@@ -137,7 +137,8 @@ def check(generator: Generator, given: Namespace) -> int:
 
 
 def bench(generator: Generator, given: Namespace) -> None:
-    times = time_features(generator)
+    check_range("--seconds", given.seconds, 0, 3600)
+    times = time_features(generator, given.seconds)
     engine = generator.engine.description
     if given.json:
         _show_json(

@@ -26,7 +26,7 @@ def replay(
 def deviation(engine: Engine) -> tuple[float, float]:
     """The largest distance from a known answer, NaN included, and the distance allowed."""
     answers = engine.manifest.known_answers
-    if answers is None or not answers.tokens:
+    if answers is None:
         raise ModelError("the file holds no known answers. Export it again")
     logits = replay(engine.step, answers.tokens, engine.manifest.state_size)
     found = np.take_along_axis(logits, np.array(answers.probes), -1)

@@ -5,6 +5,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
 from runtime.limits import MAX_LAYERS, MAX_WIDTH, check_range
@@ -27,6 +29,21 @@ class KnownAnswers:
     probes: list[list[int]]
     logits: list[list[float]]
     tolerance: float
+
+    def check(self, vocabulary_size: int) -> None:
+        check_range("the known answers' tolerance", self.tolerance, 0, math.inf)
+        tokens, probes, logits = map(np.array, (self.tokens, self.probes, self.logits))
+        shaped = (
+            probes.ndim == 2 and probes.shape == logits.shape and tokens.shape == probes.shape[:1]
+        )
+        if not shaped or (tokens.dtype.kind, probes.dtype.kind, logits.dtype.kind) != (
+            "i",
+            "i",
+            "f",
+        ):
+            raise InputError("the known answers are not tables of numbers")
+        for token in (tokens.min(), tokens.max(), probes.min(), probes.max()):
+            check_range("a token of the known answers", token, 0, vocabulary_size - 1)
 
 
 @dataclass(frozen=True)
@@ -59,14 +76,8 @@ class Manifest:
             raise InputError(f"{self.precision} with {self.activations} is no known precision")
         if self.batch not in (None, 1):
             raise InputError(f"a file's batch size is free or 1, not {self.batch}")
-        if (answers := self.known_answers) is not None:
-            rows = zip(answers.tokens, answers.probes, answers.logits, strict=True)
-            for token, probes, logits in rows:
-                known = all(
-                    type(t) is int and 0 <= t < len(self.alphabet) for t in (token, *probes)
-                )
-                if not known or len(probes) != len(logits) or not all(map(math.isfinite, logits)):
-                    raise InputError("the known answers do not fit the vocabulary")
+        if self.known_answers:
+            self.known_answers.check(len(self.alphabet))
 
     @property
     def state_size(self) -> int:

@@ -24,7 +24,7 @@ def time_generation(generator: Generator, seconds: float = 0.3) -> float:
     return microseconds(lambda: generator.generate(length=1000, seed=0, stop=()), 1000, seconds)
 
 
-def time_features(generator: Generator, seconds: float = 1.0) -> dict[str, float]:
+def time_features(generator: Generator, seconds: float) -> dict[str, float]:
     """Microseconds a character, by feature."""
     text = generator.generate(length=1000, seed=0, stop=())
     prompts = [""] * _BATCH

@@ -1,6 +1,7 @@
 """The step graph in standard ONNX ops."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -93,8 +94,13 @@ class OnnxBuilder:
     def split(self, x: str, sizes: Sequence[int]) -> list[str]:
         if len(sizes) == 1:
             return [x]
-        uneven = [self.constant(sizes, np.int64)] if len(set(sizes)) > 1 else []
-        return self.node("Split", [x, *uneven], len(sizes), axis=1)
+        if len(set(sizes)) == 1:
+            return self.node("Split", [x], len(sizes), axis=1)
+        spans = pairwise(np.cumsum([0, *sizes]))  # NNAPI takes no uneven Split
+        return [
+            self.op("Slice", x, *(self.constant([value], np.int64) for value in (begin, end, 1)))
+            for begin, end in spans
+        ]
 
     def concat(self, parts: Sequence[str]) -> str:
         return self.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]

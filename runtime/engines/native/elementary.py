@@ -6,7 +6,7 @@ from numpy import float32 as f32
 from runtime.engines.native.compiler import helper
 from runtime.engines.native.intrinsics import bits_to_float
 
-# Adding this leaves no fraction, and puts a small integer in the low bits.
+# A float32 this large has no fraction, so adding it rounds.
 _ROUNDER = f32(1.5 * 2**23)
 
 
@@ -18,7 +18,7 @@ def clamp(x: f32, limit: f32) -> f32:
 
 @helper
 def rounded(x: f32) -> f32:
-    return (x + _ROUNDER) - _ROUNDER
+    return (f32(x) + _ROUNDER) - _ROUNDER
 
 
 @helper

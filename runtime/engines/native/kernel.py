@@ -144,7 +144,7 @@ def run(
     c: Floats,
     draws: Draws,
     mask: Floats,
-    coldness: np.float32,
+    coldness: float,
 ) -> None:
     """Advance h and c [B, S] in place over tokens [R], and fill logits with the last rows' own.
 
@@ -160,7 +160,9 @@ def run(
         if len(draws):
             for row in range(rows):
                 draw = draws[first + row]
-                tokens[first + row] = pick(logits[row], mask, coldness, draw, scratch.odds)
+                tokens[first + row] = pick(
+                    logits[row], mask, np.float32(coldness), draw, scratch.odds
+                )
         kept = max(0, end - max(first, unkept))
         _forward(model, scratch, tokens[first:end], h, c, first // stride, kept)
         target = 0 if len(draws) else end - kept - unkept
