@@ -1,10 +1,13 @@
 """`python -m export.tflite`: a checkpoint to a .tflite file."""
 
+from argparse import Namespace
 from pathlib import Path
 
 from export.recipes import choose_recipe
+from export.vela import Npu
 from export.writing import calibration_text, parser_for, report, write
-from runtime.console import Arguments, command
+from runtime.console import Arguments, command, notice, show
+from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.manifest import ACTIVATIONS
 
@@ -17,18 +20,66 @@ def export_tflite(
     activations: str | None = None,
     target: str | None = None,
     text: str | None = None,
+    npu: Npu | None = None,
 ) -> Path:
-    """Write a checked file and give its path. `text` calibrates int4 and integer activations."""
-    return write(checkpoint, output, choose_recipe(".tflite", precision, activations, target), text)
+    """Write a checked file and give its path. `text` calibrates int4 and integer activations.
+
+    The target micro also gets NAME.h and NAME.c. An `npu` gets those and NAME_vela.tflite.
+    """
+    return _export(checkpoint, output, precision, activations, target, text, npu)[0][0]
+
+
+def _export(
+    checkpoint: PathLike,
+    output: PathLike | None,
+    precision: str | None,
+    activations: str | None,
+    target: str | None,
+    text: str | None,
+    npu: Npu | None,
+) -> tuple[list[Path], str | None]:
+    if npu and (target := target or "ethos-u") != "ethos-u":
+        raise InputError(f"--accelerator names an Ethos-U NPU. Use --target ethos-u, not {target}")
+    recipe = choose_recipe(".tflite", precision, activations, target)
+    if npu or target == "micro":
+        from export.firmware import write_firmware  # loads LiteRT
+
+        return write_firmware(checkpoint, output, recipe, text, npu)
+    return [write(checkpoint, output, recipe, text)], None
+
+
+def _npu(given: Namespace) -> Npu | None:
+    system = given.system_config, given.memory_mode, given.vela_config
+    if given.accelerator is not None:
+        return Npu(given.accelerator, *system)
+    if any(system):
+        raise InputError("Vela's options need an NPU. Add one, such as --accelerator ethos-u55-128")
+    return None
 
 
 @command
 def main(arguments: Arguments) -> None:
     parser = parser_for("tflite", ".tflite")
-    parser.add_argument("--activations", choices=ACTIVATIONS, help="(default: float)")
+    parser.add_argument(
+        "--activations", choices=ACTIVATIONS, help="(default: float; int8 for micro and ethos-u)"
+    )
+    add = parser.add_argument_group("compiling for the target ethos-u with Arm's Vela").add_argument
+    add("--accelerator", metavar="NPU", help="such as ethos-u55-128, ethos-u65-256, ethos-u85-256")
+    add("--system-config", metavar="NAME", help="clocks and memories (default: Vela's)")
+    add("--memory-mode", metavar="NAME", help="such as Shared_Sram (default: Vela's)")
+    add("--vela-config", metavar="FILE", help="your board's .ini file that defines those two")
     given = parser.parse_args(arguments)
-    options = {name: getattr(given, name) for name in ("precision", "activations", "target")}
-    report(export_tflite(given.checkpoint, given.output, text=calibration_text(given), **options))
+
+    npu, choices = _npu(given), (given.precision, given.activations, given.target)
+    paths, needs = _export(given.checkpoint, given.output, *choices, calibration_text(given), npu)
+    report(paths[0])
+    if needs:
+        show("\n".join([*map(str, paths[1:]), needs]))
+    elif given.target == "ethos-u":
+        notice(
+            "this file is Vela's input. To compile it and get C sources, name your NPU: "
+            "add --accelerator ethos-u55-128, for example"
+        )
 
 
 if __name__ == "__main__":

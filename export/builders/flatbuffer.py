@@ -12,6 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, NDArray
 
+from export.builders import arena
 from runtime.manifest import FORMAT, INPUTS, OUTPUTS
 from runtime.packed import pack_nibbles
 
@@ -49,6 +50,21 @@ def _table(name: str, /, **fields: Any) -> Any:
     return table
 
 
+def parse(content: bytes) -> Any:
+    """A file's model, as the schema's objects."""
+    return schema.ModelT.InitFromPackedBuf(content)
+
+
+def operator_names(model: Any) -> list[str]:
+    """The name of each operator, in the order in which they run."""
+    builtin = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    names = [
+        code.customCode.decode() if code.customCode else builtin[code.builtinCode]
+        for code in model.operatorCodes
+    ]
+    return [names[operator.opcodeIndex] for operator in model.subgraphs[0].operators]
+
+
 class Flatbuffer:
     def __init__(self, free_batch: bool) -> None:
         self._free_batch = free_batch
@@ -57,6 +73,7 @@ class Flatbuffer:
         self._operators: list[Any] = []
         self._versions: dict[str, int] = {}
         self._ports: dict[str, int] = {}
+        self._metadata: list[Any] = []
 
     def variable(self, columns: Sequence[int], dtype: str, grid: Grid | None = None) -> Tensor:
         """A tensor [batch, *columns]."""
@@ -96,6 +113,11 @@ class Flatbuffer:
             self._tensors[tensor.index].name = name
             self._ports[name] = tensor.index
 
+    def plan_arena(self) -> None:
+        """Tell TFLite Micro where each tensor lies. Call this once the graph is whole."""
+        outputs = [self._ports[name] for name in OUTPUTS]
+        self._attach(arena.PLAN, arena.plan(self._tensors, self._operators, outputs))
+
     def finish(self, manifest: bytes) -> bytes:
         inputs, outputs = ([self._ports[name] for name in names] for names in (INPUTS, OUTPUTS))
         maps = [_table("TensorMap", name=n, tensorIndex=self._ports[n]) for n in INPUTS + OUTPUTS]
@@ -119,9 +141,7 @@ class Flatbuffer:
             )
             for name, version in self._versions.items()
         ]
-        metadata = _table(
-            "Metadata", name=FORMAT, buffer=self._store(np.frombuffer(manifest, "u1"))
-        )
+        self._attach(FORMAT, np.frombuffer(manifest, "u1"))
         model = _table(
             "Model",
             version=3,
@@ -130,11 +150,14 @@ class Flatbuffer:
             subgraphs=[graph],
             signatureDefs=[signature],
             buffers=self._buffers,
-            metadata=[metadata],
+            metadata=self._metadata,
         )
         builder = flatbuffers.Builder(sum(len(buffer.data) for buffer in self._buffers[1:]))
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def _attach(self, name: str, values: NDArray[Any]) -> None:
+        self._metadata.append(_table("Metadata", name=name, buffer=self._store(values)))
 
     def _store(self, values: NDArray[Any]) -> int:
         buffer = _AlignedBuffer()

@@ -10,8 +10,13 @@ from export.builders.tflite_float import FloatBuilder
 from export.graph import Kind
 from export.grids import grid_of
 from export.recipes import Recipe
+from runtime.errors import InputError
 from runtime.manifest import Ranges
 from runtime.packed import Dense, Packed
+
+_INT16_TOKENS = 2**15
+_MOST_JOINED = 10  # TFLite Micro's limit for one CONCATENATION
+_SUB_INT16 = {"version": 5, "potScaleInt16": False}
 
 
 class IntegerBuilder(FloatBuilder):
@@ -26,7 +31,13 @@ class IntegerBuilder(FloatBuilder):
         return self.file.variable([columns], dtype, Grid(*grid_of(kind, dtype, self._ranges)))
 
     def token(self) -> Tensor:
-        return self.file.variable([], "int32", None if self._recipe.gather else Grid(1))
+        """Ethos-U55 and U65 have no operator that narrows an int32, so theirs is an int16."""
+        return super().token() if self._recipe.gather else self.file.variable([], "int16", Grid(1))
+
+    def outputs(self, logits: Tensor, h: Tensor, c: Tensor) -> None:
+        super().outputs(logits, h, c)
+        if self._recipe.target == "micro" and self._recipe.batch:
+            self.file.plan_arena()
 
     def lookup(self, token: Tensor, packed: Packed) -> Tensor:
         size, columns = packed.table.shape
@@ -39,21 +50,31 @@ class IntegerBuilder(FloatBuilder):
         return self.op("QUANTIZE", [row], self.tensor(columns, "unit"))  # no int16 GATHER on Micro
 
     def _one_hot(self, token: Tensor, size: int) -> Tensor:
-        """relu(1 - (token - arange)²), for NPUs that have no GATHER."""
+        """relu(1 - (token - arange)²), for NPUs that have no GATHER. The square may saturate."""
+        if size > _INT16_TOKENS:
+            raise InputError(
+                f"the vocabulary has {size:,} characters, and the target {self._recipe.target} "
+                f"takes {_INT16_TOKENS:,} at most. Use --target micro"
+            )
         whole, constant = Grid(1), self.file.constant
 
-        def row(dtype: str = "int32") -> Tensor:
+        def row(dtype: str = "int16") -> Tensor:
             return self.file.variable([size], dtype, whole)
 
-        places = constant(np.arange(size, dtype=np.int32)[None], whole)
-        distance = self.op("SUB", [token, places], row(), potScaleInt16=False)
+        places = constant(np.arange(size, dtype=np.int16)[None], whole)
+        distance = self.op("SUB", [token, places], row(), **_SUB_INT16)
         square = self.op("MUL", [distance, distance], row())
         relu = ActivationFunctionType.RELU
-        one = constant(np.ones((1, 1), np.int32), whole)
-        hot = self.op(
-            "SUB", [one, square], row(), fusedActivationFunction=relu, potScaleInt16=False
-        )
-        return self.op("QUANTIZE", [hot], row(self._recipe.activations))
+        one = constant(np.ones((1, 1), np.int16), whole)
+        hot = self.op("SUB", [one, square], row(), fusedActivationFunction=relu, **_SUB_INT16)
+        if self._recipe.activations == "int16":
+            return hot
+        return self.op("QUANTIZE", [hot], row("int8"), version=2)
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor:
+        if len(parts) > _MOST_JOINED:
+            return self.concat([self.concat(parts[:_MOST_JOINED]), *parts[_MOST_JOINED:]])
+        return super().concat(parts)
 
     def dense(
         self, x: Tensor, dense: Dense, kinds: Sequence[Kind], plus: Tensor | None = None
