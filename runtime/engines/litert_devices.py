@@ -1,5 +1,6 @@
 """LiteRT on its GPU or NPU accelerator, or on an external delegate library."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -100,8 +101,10 @@ class DelegateEngine(LiteRTEngine):
 
     def interpreter(self, **options: Any) -> Interpreter:
         try:
-            delegate = load_delegate(os.fspath(self._library))
-            interpreter = super().interpreter(experimental_delegates=[delegate])
+            # `load_delegate` adds a traceback of its own to the error for any other file.
+            _ = ctypes.CDLL(str(self._library)).tflite_plugin_create_delegate
+            delegate = load_delegate(str(self._library))
+            interpreter = super().interpreter(experimental_delegates=[delegate], **options)
         except (AttributeError, OSError, RuntimeError, ValueError) as error:
             raise _UnavailableError(" ".join(str(error).split())) from None
         # Before tensors are allocated, which hands what is left to the CPU's own delegate.
