@@ -1,7 +1,9 @@
 """Models for every test. Each is made once a process, on first use."""
 
 import functools
+import hashlib
 import os
+from pathlib import Path
 from pydoc_data.topics import topics
 
 # Two test processes share the machine, and these models are too small for threads.
@@ -58,24 +60,44 @@ def held_out(manual):
 
 
 @pytest.fixture(scope="session")
-def trained(manual, tmp_path_factory):
-    """The path of a small checkpoint that writes something like English."""
-    from train import train
+def kept(tmp_path_factory):
+    """Gives the path of a file, after calling `make(path, *arguments)` if it is not there yet.
 
-    folder = tmp_path_factory.mktemp("trained")
-    (folder / "manual.txt").write_text(manual[:200_000], "utf-8")
-    shape = {"hidden": 64, "layers": 2, "embedding": 64}
-    train(folder / "manual.txt", folder / "model.pt", steps=300, threads=1, quiet=True, **shape)
-    return folder / "model.pt"
+    CHARLSTM_TEST_MODELS names a folder that outlives the run, for a later one that has no torch.
+    """
+    folder = Path(os.environ.get("CHARLSTM_TEST_MODELS") or tmp_path_factory.mktemp("models"))
+
+    def path_of(name, make, *arguments):
+        path = folder / hashlib.sha256(repr((name, arguments)).encode()).hexdigest()[:12] / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make(path, *arguments)
+        return path
+
+    return path_of
 
 
 @pytest.fixture(scope="session")
-def untrained(tmp_path_factory):
-    """Makes the path of a checkpoint with random weights. An embedding of 0 is one-hot."""
-    from train.checkpoint import Checkpoint
+def trained(manual, kept):
+    """The path of a small checkpoint that writes something like English."""
 
-    @functools.cache
-    def make(widths=(16, 16), characters=30, embedding=8, *, lines=False, seed=0, gain=1.5):
+    def make(path):
+        from train import train
+
+        corpus = path.with_name("manual.txt")
+        corpus.write_text(manual[:200_000], "utf-8")
+        train(corpus, path, steps=300, threads=1, quiet=True, hidden=64, layers=2, embedding=64)
+
+    return kept("model.pt", make)
+
+
+@pytest.fixture(scope="session")
+def untrained(kept):
+    """Makes the path of a checkpoint with random weights. An embedding of 0 is one-hot."""
+
+    def make(path, widths, characters, embedding, lines, seed, gain):
+        from train.checkpoint import Checkpoint
+
         if isinstance(characters, int):
             first = ord("a") if characters < 100 else ord("一")
             characters = map(chr, range(first, first + characters - 2))
@@ -91,25 +113,28 @@ def untrained(tmp_path_factory):
         )
         table = 2 * matrix(size, embedding) if embedding else None
         weights = Weights(table, layers, 3 * matrix(size, widths[-1]), matrix(size))
-        path = tmp_path_factory.mktemp("untrained") / "model.pt"
         Checkpoint(weights, alphabet).save(path)
-        return path
 
-    return make
+    def path_of(widths=(16, 16), characters=30, embedding=8, *, lines=False, seed=0, gain=1.5):
+        return kept("model.pt", make, widths, characters, embedding, lines, seed, gain)
+
+    return path_of
 
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory):
+def exported(kept):
     """Makes the path of a checkpoint's export. Do not change the file: it is shared."""
-    from export.recipes import choose_recipe
-    from export.writing import write
 
-    @functools.cache
-    def make(checkpoint, suffix, precision=None, activations=None, target=None):
-        path = tmp_path_factory.mktemp("exported") / f"model{suffix}"
-        return write(checkpoint, path, choose_recipe(suffix, precision, activations, target), None)
+    def make(path, checkpoint, *recipe):
+        from export.recipes import choose_recipe
+        from export.writing import write
 
-    return make
+        write(checkpoint, path, choose_recipe(path.suffix, *recipe), None)
+
+    def path_of(checkpoint, suffix, precision=None, activations=None, target=None):
+        return kept(f"model{suffix}", make, checkpoint, precision, activations, target)
+
+    return path_of
 
 
 @pytest.fixture(scope="session", params=VARIANTS)
