@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
 DEMO := artifacts/demo
 
-.PHONY: demo test lint
+.PHONY: demo test test-devices lint
 
 demo: .venv/has-export artifacts/demo.txt
 	$(BIN)/python -m train "$(CORPUS)" -o $(DEMO).pt --minutes $(MINUTES) --overwrite
@@ -18,6 +18,12 @@ demo: .venv/has-export artifacts/demo.txt
 
 test: lint .tools/old-engines/ready
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# A software GPU, emulated Arm CPUs, a browser and compilers. A missing tool fails its tests.
+test-devices: .venv/has-dev
+	tests/devices/install.sh
+	tests/examples/install.sh
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m devices
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

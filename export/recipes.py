@@ -46,7 +46,7 @@ _FORMS: dict[str, dict[str | None, _Form]] = {
         None: _Form(_SMALL_FIRST, ACTIVATIONS),
         "mobile-cpu": _Form(_SMALL_FIRST, ACTIVATIONS),
         "web": _Form(("int8", "float32"), batch=1),
-        "gpu": _Form(("int8", "float32"), ("float", "int8"), batch=1),
+        "gpu": _Form(_SMALL_FIRST, ("float", "int8"), batch=1),
         "micro": _Form(("int8",), _INTEGER, batch=1),
         "ethos-u": _Form(("int8",), _INTEGER, batch=1, gather=False),
     },
