@@ -22,7 +22,7 @@ from runtime.weights import GATES, Floats
 from train.checkpoint import Checkpoint
 
 # A file's error may be this many times that of plain rounding, plus float32's own.
-_TYPICAL_FACTOR, _TYPICAL_FLOOR = 3, 1e-5
+_TYPICAL_FACTOR, _TYPICAL_FLOOR = 2.5, 1e-5
 _WORST_FACTOR, _WORST_FLOOR = 8, 1e-4
 _STEPS, _ROWS = 32, 8
 

@@ -12,6 +12,7 @@ from export.faithful import relative_error
 from export.samples import walk
 from runtime import Generator
 from runtime.alphabet import Tokens
+from runtime.errors import InputError
 from runtime.reference import Step, log_softmax
 from runtime.weights import GATES, Floats, reorder_gates
 from train.checkpoint import Checkpoint
@@ -106,9 +107,16 @@ def compare(checkpoint: Checkpoint, files: Sequence[Generator], tokens: Tokens) 
     finally:
         torch.set_num_threads(threads)
     return [
-        _summary(np.hstack(own), file.generate("", len(greedy), temperature=0, stop=()) == greedy)
+        _summary(np.hstack(own), _writes(file, greedy))
         for file, own in zip(files, figures, strict=True)
     ]
+
+
+def _writes(file: Generator, greedy: str) -> bool:
+    try:
+        return file.generate("", len(greedy), temperature=0, stop=()) == greedy
+    except InputError:  # its start state holds NaN
+        return False
 
 
 def _window(steps: Iterator[Step]) -> Step:

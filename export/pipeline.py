@@ -6,10 +6,10 @@ import numpy as np
 
 from export.draft import Draft
 from export.faithful import check_faithful
-from export.quantization import pack
+from export.quantization import pack, pack_with_feedback
 from export.ranges import choose_ranges
 from export.recipes import Recipe
-from export.samples import CALIBRATION_SEED, Visits, columns, float_generator
+from export.samples import CALIBRATION_SEED, columns, float_generator
 from runtime import Generator, known_answers
 from runtime.errors import ModelError
 from runtime.manifest import KnownAnswers, Manifest
@@ -39,10 +39,11 @@ def build(checkpoint: Checkpoint, recipe: Recipe, text: str | None = None) -> by
 
 def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draft:
     weights = checkpoint.weights
-    visits = None
     if recipe.precision == "int4":
         tokens = columns(checkpoint, text, _CALIBRATION_STEPS, _FEEDBACK_ROWS, CALIBRATION_SEED)
-        visits = Visits.along(checkpoint, tokens)
+        packed = pack_with_feedback(weights, recipe, tokens, checkpoint.alphabet.reset)
+    else:
+        packed = pack(weights, recipe)
     manifest = Manifest(
         checkpoint.alphabet,
         weights.widths,
@@ -52,7 +53,7 @@ def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draf
         batch=recipe.batch,
         target=recipe.target,
     )
-    draft = Draft(pack(weights, recipe, visits), recipe, manifest)
+    draft = Draft(packed, recipe, manifest)
     if recipe.activations == "float":
         return draft
     tokens = columns(checkpoint, text, _CALIBRATION_STEPS, _RANGE_ROWS, CALIBRATION_SEED)

@@ -3,46 +3,74 @@
 Shapes: V characters, E embedding width, W a layer's width.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from export.feedback import round_with_feedback
 from export.recipes import Recipe
-from export.rounding import round_to_nearest, round_with_feedback
-from export.samples import Visits
-from runtime.packed import UNIT, Dense, Packed
+from export.sensitivity import measure
+from runtime.alphabet import Tokens
+from runtime.packed import PAIR_LIMIT, UNIT, Dense, Packed
 from runtime.weights import Floats, Weights
 
 _BITS = {"float32": 32, "int8": 8, "int4": 4}
 
 
-def pack(weights: Weights, recipe: Recipe, visits: Visits | None = None) -> Packed:
-    """With `visits`, int4 is rounded with error feedback; all else is rounded to nearest."""
-    bits = _BITS[recipe.precision]
-    table, table_scale, from_table, first_bias = _first_input(weights, recipe)
-
-    def dense(matrix: Floats, bias: Floats, bits: int, *inputs: Floats) -> Dense:
-        if bits == 4 and visits:
-            return round_with_feedback(matrix, bias, np.hstack(inputs))
-        return round_to_nearest(matrix, bias, bits)
-
-    no_state = np.zeros((0, sum(weights.widths)), np.float32)
-    seen = visits or Visits(np.zeros(0, np.int32), no_state, no_state)
-    edges = np.cumsum(weights.widths)[:-1]
-    before, after = np.hsplit(seen.h_before, edges), np.hsplit(seen.h_after, edges)
-    below = [(table[seen.tokens] * table_scale)[:, : from_table.shape[1]], *after]
-    layers = []
-    for index, layer in enumerate(weights.layers):
-        from_below, bias = (layer.input, layer.bias) if index else (from_table, first_bias)
-        matrix = np.hstack([from_below, layer.recurrent])
-        layers.append(dense(matrix, bias, bits, below[index], before[index]))
-
+def pack(weights: Weights, recipe: Recipe) -> Packed:
+    """Every weight rounded to nearest."""
+    exact, bits = _joined(weights, recipe), _BITS[recipe.precision]
+    layers = tuple(round_to_nearest(layer.values, layer.bias, bits) for layer in exact.layers)
     # The output layer is the most sensitive, so it goes below 8 bits only where that saves much.
     is_large = 4 * weights.output.size > sum(layer.values.size for layer in layers)
-    output_bits = bits if is_large else max(bits, 8)
-    output = dense(weights.output, weights.output_bias, output_bits, after[-1])
-    return Packed(table, table_scale, tuple(layers), output)
+    output = round_to_nearest(
+        weights.output, weights.output_bias, bits if is_large else max(bits, 8)
+    )
+    return replace(exact, layers=layers, output=output)
+
+
+def pack_with_feedback(
+    weights: Weights, recipe: Recipe, tokens: Tokens, reset: int | None
+) -> Packed:
+    """As `pack`, with the int4 matrices calibrated on tokens [T, B]."""
+    exact, nearest = _joined(weights, recipe), pack(weights, recipe)
+    seen = measure(exact, tokens, reset)
+    *layers, output = (
+        round_with_feedback(dense.values, rounded, seen[dense]) if rounded.bits == 4 else rounded
+        for dense, rounded in zip(exact.matrices, nearest.matrices, strict=True)
+    )
+    return replace(exact, layers=tuple(layers), output=output)
+
+
+def round_to_nearest(matrix: Floats, bias: Floats, bits: int) -> Dense:
+    if bits == 32:
+        return Dense(matrix, np.ones_like(bias), bias, bits)
+    scale = _widest_scale(matrix, bias, bits)
+    return Dense(np.rint(matrix / scale[:, None]).astype(np.int8), scale, bias, bits)
+
+
+def _widest_scale(matrix: Floats, bias: Floats, bits: int) -> Floats:
+    """The smallest scale that clips nothing."""
+    scale = np.abs(matrix).max(1) / (UNIT if bits == 8 else 7)
+    if bits == 8:
+        pairs = np.abs(matrix[:, 1:] + matrix[:, :-1]).max(1, initial=0)
+        scale = np.maximum(scale, pairs / (PAIR_LIMIT - 1))  # rounding the two adds 1 at most
+    # The floor keeps the bias, in units of the scale, inside an integer engine's accumulator.
+    return np.maximum(scale, np.maximum(np.abs(bias) * 2**-14, 1e-8))
+
+
+def _joined(weights: Weights, recipe: Recipe) -> Packed:
+    """The final table, and each layer as one float matrix."""
+    table, table_scale, from_table, first_bias = _first_input(weights, recipe)
+    first, *others = weights.layers
+    layers = tuple(
+        round_to_nearest(np.hstack([layer.input, layer.recurrent]), layer.bias, 32)
+        for layer in (replace(first, input=from_table, bias=first_bias), *others)
+    )
+    output = round_to_nearest(weights.output, weights.output_bias, 32)
+    return Packed(table, table_scale, layers, output)
 
 
 def _first_input(weights: Weights, recipe: Recipe) -> tuple[NDArray[Any], Floats, Floats, Floats]:

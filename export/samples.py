@@ -4,7 +4,6 @@ Shapes: T steps, B rows, S the sum of the layer widths.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,8 +53,8 @@ def columns(checkpoint: "Checkpoint", text: str | None, steps: int, rows: int, s
 
 
 def start_rows(generator: Generator, rows: int) -> tuple[Floats, Floats]:
-    state = generator.start()
-    return np.tile(state.h, (rows, 1)), np.tile(state.c, (rows, 1))
+    _, h, c = generator.engine.start()
+    return np.tile(h, (rows, 1)), np.tile(c, (rows, 1))
 
 
 def walk(generator: Generator, tokens: Tokens) -> Iterator[Step]:
@@ -64,19 +63,3 @@ def walk(generator: Generator, tokens: Tokens) -> Iterator[Step]:
     for column in tokens:
         logits, h, c = generator.engine.advance(np.ascontiguousarray(column), h, c)
         yield logits, h, c
-
-
-@dataclass(frozen=True, eq=False)
-class Visits:
-    """Steps that the float model took, one a row: the token, and h before and after it."""
-
-    tokens: Tokens
-    h_before: Floats
-    h_after: Floats
-
-    @classmethod
-    def along(cls, checkpoint: "Checkpoint", tokens: Tokens) -> "Visits":
-        h = np.array([h for _, h, _ in walk(float_generator(checkpoint), tokens)])
-        before = h[:-1] * (tokens[1:, :, None] != checkpoint.alphabet.reset)
-        size = h.shape[-1]
-        return cls(tokens[1:].ravel(), before.reshape(-1, size), h[1:].reshape(-1, size))

@@ -182,11 +182,7 @@ class Generator:
 
     @cached_property
     def _start(self) -> State:
-        token = self.manifest.alphabet.start
-        h = c = np.zeros((1, self.manifest.state_size), np.float32)
-        logits = np.zeros((1, len(self.vocabulary)), np.float32)  # no start token, no opinion
-        if token is not None:
-            logits, h, c = self.engine.step(np.array([token], np.int32), h, c)
+        logits, h, c = self.engine.start()
         return State(h[0], c[0], log_softmax(logits)[0], self.manifest.model_id)
 
     @cached_property

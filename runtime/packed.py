@@ -61,6 +61,10 @@ class Packed:
         return tuple(layer.bias.size // 4 for layer in self.layers)
 
     @property
+    def matrices(self) -> tuple[Dense, ...]:
+        return (*self.layers, self.output)
+
+    @property
     def folded(self) -> bool:
         return bool(self.layers[0].values.shape[1] == self.widths[0])
 
@@ -82,7 +86,7 @@ class Packed:
         """The arrays of an .npz file."""
         named = {"table": self.table, "table.scale": self.table_scale}
         names = [f"layer{index}" for index in range(len(self.layers))] + ["output"]
-        for name, dense in zip(names, (*self.layers, self.output), strict=True):
+        for name, dense in zip(names, self.matrices, strict=True):
             named[name] = pack_nibbles(dense.values) if dense.bits == 4 else dense.values
             named |= {f"{name}.scale": dense.scale, f"{name}.bias": dense.bias}
         return named

@@ -142,3 +142,12 @@ def variant(request, exported):
     """Makes a checkpoint's Generator, for each engine and precision in turn."""
     *recipe, engine = VARIANTS[request.param]
     return functools.cache(lambda path: Generator(exported(path, *recipe), engine=engine))
+
+
+@pytest.fixture(scope="session")
+def every_variant(exported):
+    """Makes a checkpoint's (name, Generator) pairs, for all engines and precisions."""
+    return lambda path: [
+        (name, Generator(exported(path, *recipe), engine=engine))
+        for name, (*recipe, engine) in VARIANTS.items()
+    ]

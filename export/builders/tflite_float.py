@@ -16,7 +16,7 @@ _OPS: dict[str, tuple[str | None, dict[str, int]]] = {
     "ADD": ("AddOptions", {"int8": 2, "int16": 3}),
     "CONCATENATION": ("ConcatenationOptions", {"int8": 2, "int16": 3}),
     "DEQUANTIZE": (None, {"int8": 2}),
-    "FULLY_CONNECTED": ("FullyConnectedOptions", {"int8": 4, "int16": 11}),
+    "FULLY_CONNECTED": ("FullyConnectedOptions", {"int8": 4, "int16": 7}),
     "GATHER": ("GatherOptions", {"int8": 2}),
     "LOGISTIC": (None, {"int8": 2, "int16": 3}),
     "MUL": ("MulOptions", {"int8": 2, "int16": 4}),

@@ -59,6 +59,14 @@ class Engine(ABC):
         logits, h, c = map(np.concatenate, zip(*results, strict=True))
         return logits, h, c
 
+    def start(self) -> Step:
+        """One row, after the start token. With no such token, all characters are equally likely."""
+        alphabet = self.manifest.alphabet
+        zero = np.zeros((1, self.manifest.state_size), np.float32)
+        if alphabet.start is None:
+            return np.zeros((1, len(alphabet)), np.float32), zero, zero
+        return self.step(np.array([alphabet.start], np.int32), zero, zero)
+
     def advance(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         """A step that first zeroes the rows that are fed the reset token."""
         if self.reset is not None:

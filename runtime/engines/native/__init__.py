@@ -97,7 +97,7 @@ def _model(packed: Packed, reset: int | None) -> Model:
         words=np.concatenate(laid_out, out=_aligned_zeros(np.int32, used)),
         matrices=np.array(matrices, np.int64),
         widths=np.array(packed.widths, np.int64),
-        biases=np.concatenate([dense.bias for dense in (*packed.layers, packed.output)]),
+        biases=np.concatenate([dense.bias for dense in packed.matrices]),
         table=np.ascontiguousarray(table + packed.layers[0].bias if packed.folded else table),
         unit=unit,
         reset=-1 if reset is None else reset,
