@@ -60,7 +60,7 @@ def held_out(manual):
 
 
 @pytest.fixture(scope="session")
-def kept(tmp_path_factory):
+def made_once(tmp_path_factory):
     """Gives the path of a file, after calling `make(path, *arguments)` if it is not there yet.
 
     CHARLSTM_TEST_MODELS names a folder that outlives the run, for a later one that has no torch.
@@ -78,7 +78,7 @@ def kept(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(manual, kept):
+def trained(manual, made_once):
     """The path of a small checkpoint that writes something like English."""
 
     def make(path):
@@ -88,11 +88,11 @@ def trained(manual, kept):
         corpus.write_text(manual[:200_000], "utf-8")
         train(corpus, path, steps=300, threads=1, quiet=True, hidden=64, layers=2, embedding=64)
 
-    return kept("model.pt", make)
+    return made_once("model.pt", make)
 
 
 @pytest.fixture(scope="session")
-def untrained(kept):
+def untrained(made_once):
     """Makes the path of a checkpoint with random weights. An embedding of 0 is one-hot."""
 
     def make(path, widths, characters, embedding, lines, seed, gain):
@@ -116,13 +116,13 @@ def untrained(kept):
         Checkpoint(weights, alphabet).save(path)
 
     def path_of(widths=(16, 16), characters=30, embedding=8, *, lines=False, seed=0, gain=1.5):
-        return kept("model.pt", make, widths, characters, embedding, lines, seed, gain)
+        return made_once("model.pt", make, widths, characters, embedding, lines, seed, gain)
 
     return path_of
 
 
 @pytest.fixture(scope="session")
-def exported(kept):
+def exported(made_once):
     """Makes the path of a checkpoint's export. Do not change the file: it is shared."""
 
     def make(path, checkpoint, *recipe):
@@ -132,7 +132,7 @@ def exported(kept):
         write(checkpoint, path, choose_recipe(path.suffix, *recipe), None)
 
     def path_of(checkpoint, suffix, precision=None, activations=None, target=None):
-        return kept(f"model{suffix}", make, checkpoint, precision, activations, target)
+        return made_once(f"model{suffix}", make, checkpoint, precision, activations, target)
 
     return path_of
 
