@@ -2,7 +2,6 @@
 
 import configparser
 import csv
-import re
 import subprocess
 import sys
 import tempfile
@@ -112,7 +111,7 @@ def _run(npu: Npu, folder: Path) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        cause = re.sub(r"^[\w.]*Error: ", "", said).strip("'\". ")
+        cause = said.rpartition("Error: ")[2].strip("'\". ")
         raise EngineError(
             f"Vela cannot compile for {npu.accelerator}: {cause}. "
             "Check that --system-config and --memory-mode suit this NPU"

@@ -37,6 +37,8 @@ class Tensor:
 
 
 class _AlignedBuffer(schema.BufferT):
+    data: Any
+
     def Pack(self, builder: flatbuffers.Builder) -> int:
         builder.Prep(_ALIGNMENT, len(self.data))
         return int(super().Pack(builder))

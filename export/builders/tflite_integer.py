@@ -88,7 +88,7 @@ class IntegerBuilder(FloatBuilder):
 
     def _product(self, x: Tensor, dense: Dense, kind: Kind) -> Tensor:
         assert x.grid
-        sum_scale = dense.scale * np.float32(x.grid.scale)
+        sum_scale = dense.scale * np.asarray(x.grid.scale, np.float32)
         bias = np.rint(dense.bias.astype(np.float64) / sum_scale)
         # An int64 bias brings an int64 accumulator, four times slower, so use it only where needed.
         largest_sum = np.abs(dense.values).sum(1) * -float(np.iinfo(x.dtype).min) + np.abs(bias)

@@ -14,6 +14,7 @@ from ai_edge_litert.interpreter import Interpreter
 from export.builders import arena
 from export.builders.flatbuffer import parse
 from export.tflite import export_tflite
+from export.vela import Npu
 from runtime import Generator
 from runtime.options import Options
 from runtime.sampler import Sampler
@@ -54,7 +55,7 @@ class Device:
     """The compiled example. Its six tensors lie in one arena, where the file's plan puts them."""
 
     def __init__(self, path, interpreter=on_micro):
-        self.c = ctypes.CDLL(str(path.with_suffix(".so")))
+        self.c = ctypes.CDLL(str(path.with_name("model.so")))
         self.c.charlstm_text.restype = ctypes.c_char_p
         size = path.stat().st_size
         content = bytes((ctypes.c_char * size).in_dll(self.c, "charlstm_model"))
@@ -103,9 +104,10 @@ class Device:
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     @functools.cache
-    def make(checkpoint, activations="int8"):
+    def make(checkpoint, activations="int8", npu=None):
         path = tmp_path_factory.mktemp("firmware") / "model.tflite"
-        export_tflite(checkpoint, path, target="micro", activations=activations)
+        target = "ethos-u" if npu else "micro"
+        export_tflite(checkpoint, path, target=target, activations=activations, npu=npu)
         strict = ["-std=c99", "-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
         sources = [EXAMPLE / "charlstm.c", "model.c"]
         command = ["cc", *strict, "-I.", "-shared", "-fPIC", *sources, "-lm", "-o", "model.so"]
@@ -204,3 +206,11 @@ def test_a_model_with_no_special_tokens(untrained, built, tmp_path):
     assert device.call("feed", "Ж".encode()) == NOT_IN_VOCABULARY
     assert device.call("step", len(whole.alphabet)) == NOT_IN_VOCABULARY
     assert len(device.tokens) == 20
+
+
+def test_it_builds_with_a_model_compiled_for_an_npu(untrained, built):
+    """Vela's file cannot run here, so its input stands in for it: the ports are the same."""
+    path = built(untrained(), "int8", Npu("ethos-u55-128"))
+    device = Device(path.with_stem("model_vela"), lambda _: on_litert(path.read_bytes()))
+    assert device.call("self_test") == OK
+    assert device.greedy("abc", 20) == Generator(path).generate("abc", 20, temperature=0)
