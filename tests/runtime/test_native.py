@@ -17,6 +17,7 @@ from llvmlite import ir
 from runtime import Generator
 from runtime.engines.native import elementary
 from runtime.engines.native.instructions import I8, I32, INSTRUCTION_SETS, constant, recast
+from runtime.engines.native.intrinsics import INSTRUCTIONS
 from runtime.engines.native.tiles import HEADER_LINES, INT4_OFFSET, TILE, emit_product, lay_out
 
 SETS = {instructions.name: instructions for instructions in INSTRUCTION_SETS}
@@ -53,7 +54,8 @@ def product_module(instructions, bits):
 @pytest.mark.parametrize("name", SETS)
 def test_the_product_is_exact_even_at_the_extremes(name, bits):
     instructions, features = SETS[name], llvm.get_host_cpu_features()
-    if instructions.feature and not features.get(instructions.feature):
+    runs_here = instructions is INSTRUCTIONS or features.get(instructions.feature)
+    if instructions.feature and not runs_here:
         if "VNNI" not in name:
             pytest.skip(f"this CPU has no {name}")
         instructions = replace(instructions, dot=vpdpbusd_spelled_out)
@@ -65,7 +67,8 @@ def test_the_product_is_exact_even_at_the_extremes(name, bits):
         values[2] = np.resize([127, -127], 203)
     tile = np.ascontiguousarray(lay_out(values, np.ones(TILE, np.float32), bits, instructions)[0])
 
-    machine = llvm.Target.from_default_triple().create_target_machine(features=features.flatten())
+    host = llvm.get_host_cpu_name(), features.flatten()
+    machine = llvm.Target.from_default_triple().create_target_machine(*host)
     with llvm.create_mcjit_compiler(product_module(instructions, bits), machine) as compiled:
         compiled.finalize_object()
         product = ctypes.CFUNCTYPE(None)(compiled.get_function_address("product"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
@@ -101,8 +101,26 @@ INSTRUCTION_SETS = (
 )
 
 
+_SUM_OF_SQUARES = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @sum_of_squares(<16 x i8> %bytes) {
+  %wide = sext <16 x i8> %bytes to <16 x i32>
+  %squares = mul <16 x i32> %wide, %wide
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+  ret i32 %sum
+}"""
+
+
+def _has_sdot(triple: str, cpu: str, features: str) -> bool:
+    """LLVM leaves this out of an Arm CPU's features, so see whether it uses the instruction."""
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
+    return "sdot" in machine.emit_assembly(binding.parse_assembly(_SUM_OF_SQUARES))
+
+
 def best_for_target() -> InstructionSet:
     """Follows the CPU that numba compiles for, which also keys its cache."""
-    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
     present = {None, *(name[1:] for name in features.split(",") if name.startswith("+"))}
+    if triple.startswith(("aarch64", "arm64")) and _has_sdot(triple, cpu, features):
+        present.add("dotprod")
     return next(found for found in INSTRUCTION_SETS if found.feature in present)
