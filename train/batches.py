@@ -37,20 +37,22 @@ class Batches:
         self, text: Spool, alphabet: Alphabet, recipe: Recipe, seed: int, processes: int = 1
     ) -> None:
         self._text, self._alphabet, self._recipe, self._seed = text, alphabet, recipe, seed
-        # A small corpus gets fewer rows, so that an epoch still takes several steps.
-        rows = min(recipe.rows, max(4, len(text) // (16 * recipe.window)))
+        # A small corpus gets small batches, so that an epoch still takes many steps.
+        rows = min(recipe.rows, max(4, len(text) // (16 * recipe.first_window)))
         self.rows = rows * processes
-        self.characters = self.rows * recipe.window
+        self._longest_window = max(recipe.first_window, len(text) // (200 * self.rows))
         self._passage = min(_PASSAGE, max(128, len(text) // (4 * self.rows)))
         self._passages = max(1, len(text) // self._passage)
         self._order = (-1, np.empty(0, np.int64))  # an epoch and its order of passages
 
         self._random = np.random.default_rng(seed)
-        self._taken = 0
+        self._taken = 0  # passages
+        self.characters = 0
         self._unread = [np.empty((3, 0), np.int32)] * self.rows
 
-    def __next__(self) -> Batch:
-        window = self._recipe.window
+    def take(self, window: int) -> Batch:
+        window = min(window, self._longest_window)
+        self.characters += window * self.rows
         columns = []
         for row, unread in enumerate(self._unread):
             while unread.shape[1] < window:
@@ -68,12 +70,13 @@ class Batches:
         return {
             "random": self._random.bit_generator.state,
             "taken": self._taken,
+            "characters": self.characters,
             "unread": [torch.tensor(unread) for unread in self._unread],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._random.bit_generator.state = state["random"]
-        self._taken = state["taken"]
+        self._taken, self.characters = state["taken"], state["characters"]
         self._unread = [unread.numpy() for unread in state["unread"]]
 
     def _next_passage(self) -> Tokens:

@@ -1,45 +1,47 @@
 """The element-wise half of an LSTM step and its derivative, as vectorized loops.
 
-Arrays are [rows, width]; gates are [rows, 4 * width] in PyTorch's order.
+States are [B, W]. `gates` is [B, 4, W] in PyTorch's order, and products with the recurrent matrix
+are [4, B, W]. `keeps` [B] is 0 for a row whose state is zeroed before this step, and 1 otherwise.
 """
 
 from numpy import float32 as f32
 
-from runtime.engines.native.compiler import entry, helper
+from runtime.engines.native.compiler import entry
 from runtime.engines.native.elementary import sigmoid, tanh
 from runtime.weights import Floats
 
 
-@helper
-def _blocks(gates: Floats, width: int) -> tuple[Floats, Floats, Floats, Floats]:
-    return gates[:width], gates[width:], gates[2 * width :], gates[3 * width :]
-
-
 @entry
-def forward(gates: Floats, c: Floats, c_next: Floats, h_next: Floats) -> None:
+def forward(
+    gates: Floats, from_h: Floats, keeps: Floats, c: Floats, c_next: Floats, h_next: Floats
+) -> None:
     """Open the gates in place, and write the next state."""
     rows, width = c.shape
     for row in range(rows):
-        i, f, g, o = _blocks(gates[row], width)
-        for gate in (i, f, o):
+        keep = keeps[row]
+        i, f, g, o = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
+        for block in (0, 1, 3):
+            gate = gates[row, block]
             for k in range(width):
-                gate[k] = sigmoid(gate[k])
+                gate[k] = sigmoid(gate[k] + keep * from_h[block, row, k])
         for k in range(width):
-            g[k] = tanh(g[k])
+            g[k] = tanh(g[k] + keep * from_h[2, row, k])
         for k in range(width):
-            cell = f[k] * c[row, k] + i[k] * g[k]
+            cell = f[k] * keep * c[row, k] + i[k] * g[k]
             c_next[row, k] = cell
             h_next[row, k] = o[k] * tanh(cell)
 
 
 @entry
-def backward(gates: Floats, c: Floats, c_next: Floats, dh: Floats, dc: Floats) -> None:
+def backward(
+    gates: Floats, keeps: Floats, c: Floats, c_next: Floats, dh: Floats, dc: Floats
+) -> None:
     """Replace the opened gates by their gradient, and move `dc` from `c_next` back to `c`."""
     rows, width = c.shape
     one = f32(1)
     for row in range(rows):
-        i, f, g, o = _blocks(gates[row], width)
-        d_cell = dc[row]
+        keep, d_cell = keeps[row], dc[row]
+        i, f, g, o = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
         for k in range(width):
             squashed = tanh(c_next[row, k])
             through = dh[row, k] * o[k]
@@ -50,6 +52,16 @@ def backward(gates: Floats, c: Floats, c_next: Floats, dh: Floats, dc: Floats) -
             g[k] = admitted * (one - candidate * candidate)
             i[k] = admitted * candidate * (one - i[k])
         for k in range(width):
-            kept = d_cell[k] * f[k]
+            kept = d_cell[k] * f[k] * keep
             f[k] = kept * c[row, k] * (one - f[k])
             d_cell[k] = kept
+
+
+@entry
+def gather(to_h: Floats, keeps: Floats, dh: Floats) -> None:
+    """Add what the four gates pass back to the h that they read."""
+    rows, width = dh.shape
+    for row in range(rows):
+        if keeps[row]:
+            for k in range(width):
+                dh[row, k] += to_h[0, row, k] + to_h[1, row, k] + to_h[2, row, k] + to_h[3, row, k]

@@ -45,7 +45,7 @@ class Hardware:
 def using_hardware(options: Options) -> Iterator[Hardware]:
     """Set torch up for a run, and leave it as it was: the caller may be a notebook."""
     device = _device(options.device)
-    bf16 = device.type == "cpu" and (_cpu_has_bf16() if options.bf16 is None else options.bf16)
+    bf16 = device.type == "cpu" and (cpu_has_bf16() if options.bf16 is None else options.bf16)
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
@@ -75,6 +75,6 @@ def _device(name: str | None) -> torch.device:
     return torch.device(wanted)
 
 
-def _cpu_has_bf16() -> bool:
+def cpu_has_bf16() -> bool:
     # oneDNN also accepts bf16 on CPUs that only emulate it, so ask for the instructions.
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

@@ -40,14 +40,16 @@ def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
     def normal(rows: int, columns: int, deviation: float) -> Floats:
         return random.standard_normal((rows, columns), np.float32) * np.float32(deviation)
 
-    embedding = normal(vocabulary_size, shape.embedding, 1) if shape.embedding else None
+    embedding = normal(vocabulary_size, shape.embedding, 0.5) if shape.embedding else None
     below = shape.embedding or vocabulary_size
     layers: list[Layer] = []
     for width in shape.widths:
         active_inputs = below if layers or shape.embedding else 1
-        from_below = normal(4 * width, below, 0.6 / active_inputs**0.5)
+        from_below = normal(4 * width, below, 2 / active_inputs**0.5)
         recurrent = normal(4 * width, width, 0.6 / width**0.5)
-        layers.append(Layer(from_below, recurrent, np.zeros(len(GATES) * width, np.float32)))
+        # Most of what predicts a character is close to it, so memory starts short.
+        bias = np.repeat([-1 if gate == "f" else 0 for gate in GATES], width).astype(np.float32)
+        layers.append(Layer(from_below, recurrent, bias))
         below = width
     output = normal(vocabulary_size, below, 0.6 / below**0.5)
     return Weights(embedding, tuple(layers), output, np.zeros(vocabulary_size, np.float32))

@@ -33,9 +33,9 @@ class Loop:
             HeldOut(held_out, start.alphabet, limit) if len(held_out) else None
             for limit in (_SAMPLE, _WHOLE)
         )
-        # Counted in steps, not seconds, so that a resumed run picks the same best weights.
+        # Counted in characters, not seconds, so that a resumed run picks the same best weights.
         validated = self._sample.work if self._sample else _SAMPLE // 8
-        self._interval = math.ceil(_TRAINED_PER_VALIDATED * validated / trainer.batches.characters)
+        self._interval = _TRAINED_PER_VALIDATED * validated
 
         stored = start.training
         self._best = start.weights
@@ -58,7 +58,7 @@ class Loop:
         layout = "{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
         bar = tqdm(total=1.0, bar_format=layout, mininterval=1, smoothing=0.1, disable=quiet)
         with bar, deferred_interrupts() as interrupted:
-            first_step, first_second = trainer.steps, self._seconds
+            first_character, first_second = trainer.characters, self._seconds
             saved_at, speed = first_second, math.inf
             while True:
                 reserve = _VALIDATION_COST * self._closing_work() / speed
@@ -76,11 +76,11 @@ class Loop:
                 if stop:
                     raise KeyboardInterrupt
 
+                intervals = trainer.characters // self._interval
                 self._losses.append(trainer.step(progress))
-                if trainer.steps % self._interval == 0:
+                if trainer.characters // self._interval > intervals:
                     self.validate()
-                trained = (trainer.steps - first_step) * trainer.batches.characters
-                speed = trained / (self._seconds - first_second)
+                speed = (trainer.characters - first_character) / (self._seconds - first_second)
                 bar.set_description_str(self._describe(speed), refresh=False)
             if self._losses:
                 self.validate()

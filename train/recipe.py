@@ -4,31 +4,55 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+_STEPS_OF_FIRST_WINDOW = 400
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     rows: int = 32  # texts read side by side
-    window: int = 48  # characters that a gradient reaches back
-    matrix_rate: float = 0.015  # Muon, for the LSTM matrices
-    other_rate: float = 0.006  # AdamW, for the embedding, the output layer and the biases
-    momentum: float = 0.9
-    weight_decay: float = 0.05
+    first_window: int = 32  # characters that a gradient reaches back
+    last_window: int = 96
+    matrix_rate: float = 0.035  # Shampoo, for the LSTM matrices
+    other_rate: float = 0.003  # AdamW, for the other parameters, at width 256
+    momentum: float = 0.95
+    weight_decay: float = 0.07
     warmup_steps: int = 10
     cooldown: float = 0.7  # the last share of the budget, over which the rates fall to zero
     averaging: float = 24  # the kept weights average about the last 1/24 of the steps
-    dropout: float = 0.05  # of each layer's output, for each doubling of the epochs
-    recurrent_dropout: float = 0.04  # of the recurrent weights, likewise
+    dropout: float = 0.03  # of each layer's output, for each doubling of the epochs
+    recurrent_dropout: float = 0.015  # of the recurrent weights, likewise
+    tying: float = 5  # how strongly the embedding follows an output layer of its shape
+    sampled_rivals: int = 512  # of the characters that are no target in a batch
+    exact_ending: float = 0.15  # the last share of the budget, in which none is left out
     unknown_share: float = 0.002  # of inputs, hidden behind the unknown character
 
     def for_fine_tuning(self) -> Self:
         """The full rates would wash out what a trained model knows."""
-        return replace(self, matrix_rate=self.matrix_rate / 4, other_rate=self.other_rate / 2)
+        return replace(self, matrix_rate=self.matrix_rate / 4, tying=0)
+
+    def other_rate_at(self, width: int) -> float:
+        """A narrow layer sums fewer terms, so each weight has further to go."""
+        return self.other_rate * min(8, 256 / width)
+
+    def window(self, step: int) -> int:
+        """Early on, many small steps teach most; later, larger ones that reach further back."""
+        grown = 8 * int(self.first_window / 8 * (step / _STEPS_OF_FIRST_WINDOW) ** 0.5)
+        return min(max(self.first_window, grown), self.last_window)
 
     def rate(self, step: int, progress: float) -> float:
         """The share of the full learning rates, with `progress` of the budget spent."""
-        return min(1, (step + 1) / self.warmup_steps) * min(1, (1 - progress) / self.cooldown)
+        warm = min(1, (step + 1) / self.warmup_steps)
+        return warm * min(1, (1 - progress) / self.cooldown)
 
-    def dropouts(self, epochs: float) -> tuple[float, float]:
-        """Output and recurrent dropout. Only text that is read again can be learnt by heart."""
-        doublings = math.log2(max(1, epochs / 2))
-        return min(0.5, self.dropout * doublings), min(0.5, self.recurrent_dropout * doublings)
+    def dropouts(self, epochs: float, parameters_per_character: float) -> tuple[float, float]:
+        """Output and recurrent dropout.
+
+        Only text that is read again can be learnt by heart, and only by a model with room for it.
+        """
+        risk = math.log2(max(1, epochs)) * math.log2(1 + parameters_per_character)
+        return min(0.5, self.dropout * risk), min(0.5, self.recurrent_dropout * risk)
+
+    def rivals(self, vocabulary_size: int, progress: float) -> float:
+        """The share of a vocabulary that the softmax samples. It pays only for a large one."""
+        share = self.sampled_rivals / vocabulary_size
+        return share if share < 0.4 and progress < 1 - self.exact_ending else 1

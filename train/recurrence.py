@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runtime.weights import Floats
 from train import cell
 
 
@@ -24,51 +25,40 @@ class Recurrence(torch.autograd.Function):
     def forward(
         ctx: Any, gates: Tensor, recurrent: Tensor, h: Tensor, c: Tensor, fresh: Tensor
     ) -> tuple[Tensor, Tensor]:
-        gates = gates.detach()
-        outputs, cells = (h.new_empty(len(gates), *h.shape) for _ in range(2))
-        keeps = [~marks[:, None] if marks.any() else None for marks in fresh.numpy()]
-        transposed = recurrent.T.contiguous()
-        h_array, c_array = h.numpy(), c.numpy()
-        h_inputs, c_inputs = [], []
-        steps = zip(gates, gates.numpy(), outputs.numpy(), cells.numpy(), keeps, strict=True)
-        for gate, gate_array, h_next, c_next, keep in steps:
-            if keep is not None:
-                h_array, c_array = h_array * keep, c_array * keep
-            _add_product(gate, torch.from_numpy(h_array), transposed)
-            cell.forward(gate_array, c_array, c_next, h_next)
-            h_inputs.append(h_array)
-            c_inputs.append(c_array)
-            h_array, c_array = h_next, c_next
-        ctx.saved = (gates, recurrent.detach(), h_inputs, c_inputs, cells, keeps)
-        last_c = cells[-1].clone()
+        gates = gates.detach().unflatten(2, (4, -1))
+        # A product for each gate shares out between threads better than one wide product.
+        blocks = recurrent.detach().unflatten(0, (4, -1))
+        transposed = blocks.mT.contiguous()
+        keeps = (~fresh).float().contiguous()
+        hs, cs = (h.new_empty(len(gates) + 1, *h.shape) for _ in range(2))
+        hs[0], cs[0] = h, c
+        ctx.saved = (gates, blocks, keeps, hs, cs)
+
+        gate_at, keep_at, h_at, c_at = (part.numpy() for part in (gates, keeps, hs, cs))
+        for t, h_for_each_gate in enumerate(hs[:-1, None].expand(-1, 4, -1, -1)):
+            from_h = _products(h_for_each_gate, transposed)
+            cell.forward(gate_at[t], from_h, keep_at[t], c_at[t], c_at[t + 1], h_at[t + 1])
+        last_c = cs[-1].clone()
         ctx.mark_non_differentiable(last_c)
-        return outputs.view_as(outputs), last_c
+        return hs[1:], last_c
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        gates, recurrent, h_inputs, c_inputs, cells, keeps = ctx.saved
+        gates, blocks, keeps, hs, cs = ctx.saved
         del ctx.saved
         dh = d_outputs.clone(memory_format=torch.contiguous_format)
-        gate_arrays, cell_arrays, dh_arrays = gates.numpy(), cells.numpy(), dh.numpy()
-        gate_steps, dh_steps = gates.unbind(), dh.unbind()
-        dc = np.zeros_like(c_inputs[0])
+        gate_at, keep_at, dh_at, c_at = (part.numpy() for part in (gates, keeps, dh, cs))
+        dc = np.zeros_like(c_at[0])
+        by_gate = gates.transpose(1, 2).unbind()
         for t in reversed(range(len(gates))):
-            cell.backward(gate_arrays[t], c_inputs[t], cell_arrays[t], dh_arrays[t], dc)
-            if t == 0:
-                break
-            if keeps[t] is None:
-                _add_product(dh_steps[t - 1], gate_steps[t], recurrent)
-            else:
-                dc *= keeps[t]
-                through = gate_steps[t].to(recurrent.dtype) @ recurrent
-                dh_steps[t - 1].addcmul_(through, torch.from_numpy(keeps[t]))
-        h = torch.from_numpy(np.concatenate(h_inputs)).to(recurrent.dtype)
-        return gates, gates.flatten(0, 1).to(recurrent.dtype).T @ h, None, None, None
+            cell.backward(gate_at[t], keep_at[t], c_at[t], c_at[t + 1], dh_at[t], dc)
+            if t:
+                cell.gather(_products(by_gate[t], blocks), keep_at[t], dh_at[t - 1])
+        d_gates = gates.flatten(2)
+        h_read = (hs[:-1] * keeps[..., None]).flatten(0, 1).to(blocks.dtype)
+        return d_gates, d_gates.flatten(0, 1).to(blocks.dtype).T @ h_read, None, None, None
 
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+def _products(left: Tensor, right: Tensor) -> Floats:
     """Only the product takes the type of `right`: states and sums stay in float32."""
-    if right.dtype == total.dtype:
-        total.addmm_(left, right)
-    else:
-        total.add_(left.to(right.dtype) @ right)
+    return torch.bmm(left.to(right.dtype), right).float().numpy()

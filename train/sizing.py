@@ -15,7 +15,7 @@ _BYTES_PER_CHARACTER = 14
 _BYTES_PER_ROW = 8  # a scale and a bias
 
 _WIDTH_STEP = 8
-_NARROWEST_OF_TWO_LAYERS = 128  # below this, one wider layer learns more from the same bytes
+_NARROWEST_OF_TWO_LAYERS = 64  # below this, one wider layer learns more from the same bytes
 
 
 @dataclass(frozen=True)

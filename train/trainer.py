@@ -1,6 +1,8 @@
 """One optimization step, and all the state that the next one depends on."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,8 @@ from train.batches import Batches
 from train.checkpoint import Checkpoint
 from train.hardware import Hardware
 from train.model import CharLSTM, layer_parameters
-from train.muon import Muon
 from train.recipe import Recipe
+from train.shampoo import Shampoo
 from train.spool import Spool
 from train.window import WindowLoss
 
@@ -29,13 +31,14 @@ class Trainer:
     ) -> None:
         self._recipe, self._seed, self._hardware = recipe, seed, hardware
         self._text_length = len(text)
-        self.batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
-        rows = self.batches.rows // hardware.processes
+        self._batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
+        rows = self._batches.rows // hardware.processes
         self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
 
         self.averaged = self.scorer(start.weights)  # what is validated and kept
         learning = self.scorer(start.weights, hardware.bf16)
         self.model = learning.model
+        self._parameters = sum(parameter.numel() for parameter in self.model.parameters())
         self._loss: nn.Module = learning
         if hardware.processes > 1:
             self._loss = nn.parallel.DistributedDataParallel(self._loss)
@@ -45,7 +48,7 @@ class Trainer:
 
     @property
     def characters(self) -> int:
-        return self.steps * self.batches.characters
+        return self._batches.characters
 
     @property
     def epochs(self) -> float:
@@ -58,24 +61,33 @@ class Trainer:
     def step(self, progress: float) -> float:
         """Learn from the next batch, with `progress` of the budget spent. Returns its loss."""
         recipe, hardware = self._recipe, self._hardware
-        batch = next(self.batches).part(np.s_[:, self._own_rows]).to(hardware.device)
+        batch = self._batches.take(recipe.window(self.steps))
+        batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
         self._seed_dropout()
-        total, self._state = self._loss(batch, self._state, recipe.dropouts(self.epochs))
+        rivals = recipe.rivals(self.model.vocabulary_size, progress)
+        dropouts = recipe.dropouts(self.epochs, self._parameters / self._text_length)
+        total, self._state = self._loss(batch, self._state, dropouts, rivals)
         loss = total / batch.targets.numel()
         self.model.zero_grad()
         loss.backward()
-        if not math.isfinite(nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)):
-            raise DivergedError(f"the gradient became NaN or infinite at step {self.steps + 1}")
-
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = optimizer.defaults["lr"] * recipe.rate(self.steps, progress)
-            optimizer.step()
-        share = recipe.averaging / (self.steps + recipe.averaging)
-        for mean, latest in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
-            mean.data.lerp_(latest.data, share)
+        with _tied(self.model, recipe.tying):
+            self._update(recipe.rate(self.steps, progress))
+        self._average()
         self.steps += 1
         return loss.item()
+
+    def _update(self, rate: float) -> None:
+        if not math.isfinite(nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)):
+            raise DivergedError(f"the gradient became NaN or infinite at step {self.steps + 1}")
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * rate
+            optimizer.step()
+
+    def _average(self) -> None:
+        share = self._recipe.averaging / (self.steps + self._recipe.averaging)
+        for mean, latest in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
+            mean.data.lerp_(latest.data, share)
 
     def state_dict(self) -> dict[str, Any]:
         """Under torchrun, every process must call this."""
@@ -95,7 +107,7 @@ class Trainer:
             part.load_state_dict(state)
 
     def _parts(self) -> list[Any]:
-        return [self.model, self.averaged, self.batches, *self._optimizers]
+        return [self.model, self.averaged, self._batches, *self._optimizers]
 
     def _seed_dropout(self) -> None:
         # Seeding each step leaves no generator state to store, on any device.
@@ -107,13 +119,31 @@ class Trainer:
             torch.manual_seed(seed)
 
 
+@contextmanager
+def _tied(model: CharLSTM, strength: float) -> Iterator[None]:
+    """Update the embedding as if it were a part of its own plus `strength` times the output layer.
+
+    A rare character then learns from being read and from being predicted at once.
+    """
+    embedding, output = model.embedding, model.output
+    if embedding is None or embedding.shape != output.shape:
+        yield
+        return
+    assert output.grad is not None and embedding.grad is not None
+    output.grad.add_(embedding.grad, alpha=strength)
+    before = output.data.clone()
+    yield
+    embedding.data.add_(output.data - before, alpha=strength)
+
+
 def _optimizers(model: CharLSTM, recipe: Recipe) -> list[torch.optim.Optimizer]:
     matrices = [matrix for layer in model.layers for matrix in layer_parameters(layer)[:2]]
     if model.embedding is None:
         del matrices[0]  # with one-hot input it is a table of characters, like an embedding
     taken = set(matrices)
     others = [p for p in model.parameters() if p.requires_grad and p not in taken]
+    other_rate = recipe.other_rate_at(model.widths[-1])
     return [
-        Muon(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay),
-        torch.optim.AdamW(others, recipe.other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
+        Shampoo(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay),
+        torch.optim.AdamW(others, other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
     ]

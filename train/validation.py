@@ -7,8 +7,9 @@ import torch
 
 from runtime.alphabet import LINE_BREAK, Alphabet
 from train.batches import Batch
+from train.softmax import IGNORED
 from train.spool import Spool
-from train.window import IGNORED, WindowLoss
+from train.window import WindowLoss
 
 _ROWS = 32
 _WINDOW = 64

@@ -4,13 +4,12 @@ import itertools
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, embedding, linear
+from torch.nn.functional import dropout, embedding, linear
 
 from train.batches import Batch
 from train.model import CharLSTM, layer_parameters
 from train.recurrence import Recurrence
-
-IGNORED = -1  # a target that is not scored
+from train.softmax import output_loss
 
 State = tuple[Tensor, Tensor]
 
@@ -25,7 +24,11 @@ class WindowLoss(nn.Module):
         self._stock = stock  # run on torch.nn.LSTM, which is the fast way on a GPU
 
     def forward(
-        self, batch: Batch, state: State, dropouts: tuple[float, float] = (0, 0)
+        self,
+        batch: Batch,
+        state: State,
+        dropouts: tuple[float, float] = (0, 0),
+        rivals: float = 1,
     ) -> tuple[Tensor, State]:
         model = self.model
         run_layer = self._stock_layer if self._stock else self._cpu_layer
@@ -38,9 +41,7 @@ class WindowLoss(nn.Module):
                 h_next.append(x[-1].detach())
                 c_next.append(c.detach())
                 x = dropout(x, dropouts[0])
-            logits = model.predict(x).flatten(0, 1)
-        targets = batch.targets.flatten()
-        loss = cross_entropy(logits.float(), targets, ignore_index=IGNORED, reduction="sum")
+            loss = output_loss(model, x.flatten(0, 1), batch.targets.flatten(), rivals)
         return loss, (torch.cat(h_next, 1), torch.cat(c_next, 1))
 
     def _cpu_layer(

@@ -16,7 +16,9 @@ def read_batches(text, epochs, lines=False, **recipe):
     with closing(Spool()) as spool:
         spool.append(text)
         batches = Batches(spool, alphabet, Recipe(**recipe), seed=0)
-        taken = [next(batches) for _ in range(1 + epochs * len(text) // batches.characters)]
+        taken = []
+        while batches.characters <= epochs * len(text):
+            taken.append(batches.take(8 + len(taken) % 25))
     return alphabet, *(torch.cat(part) for part in zip(*taken, strict=True))
 
 

@@ -104,9 +104,9 @@ def test_fine_tuning_learns_new_characters_and_beats_starting_anew(train_small, 
     (tmp_path / "new").write_text(prose[15_000:].replace("the", "thé"), "utf-8")
     train_small(tmp_path / "old", tmp_path / "old.pt", steps=150)
     tuned = train_small(
-        tmp_path / "new", init=tmp_path / "old.pt", hidden=None, layers=None, steps=40
+        tmp_path / "new", init=tmp_path / "old.pt", hidden=None, layers=None, steps=120
     )
-    assert tuned.training["loss"] < train_small(tmp_path / "new", steps=40).training["loss"] - 0.1
+    assert tuned.training["loss"] < train_small(tmp_path / "new", steps=120).training["loss"] - 0.1
     before = tuned.training["history"][0]
     assert before["step"] == 0
     assert tuned.training["loss"] < before["val_loss"]

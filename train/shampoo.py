@@ -1,0 +1,84 @@
+"""Shampoo for LSTM matrices: momentum, whitened on both sides by the gradients' covariance.
+
+A matrix [4W, X] has one covariance over its inputs, and one over the units of each gate. Each is
+estimated from gradients that the other has already whitened, as in KL-Shampoo. Since both change
+slowly, most steps cost two products a matrix, a third of what Muon's iteration costs.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from runtime.weights import GATES
+
+_STEPS_PER_ESTIMATE = 4
+_STEPS_PER_ROOT = 16
+_FIRST_STEPS = 8  # in which everything is refreshed every time
+_ESTIMATE_WEIGHT = 0.1
+_DAMPING = 1e-4  # of the mean eigenvalue
+_TINY = 1e-20
+
+
+class Shampoo(torch.optim.Optimizer):
+    """`lr` is the typical length by which a row moves in a step."""
+
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, momentum: float, weight_decay: float
+    ) -> None:
+        super().__init__(matrices, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for matrix in group["params"]:
+                gradient = matrix.grad.unflatten(0, (len(GATES), -1))
+                state = self.state[matrix]
+                if not state:
+                    state.update(_first_state(gradient))
+                _follow_covariances(state, gradient)
+                state["velocity"].lerp_(gradient, 1 - group["momentum"])
+                ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
+                update = _unit(state["units_root"] @ (ahead @ state["inputs_root"]))
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(update.flatten(0, 1), alpha=group["lr"] * len(matrix) ** 0.5)
+
+
+def _first_state(gradient: Tensor) -> dict[str, Tensor]:
+    gates, width, inputs = gradient.shape
+    return {
+        "step": torch.tensor(0),
+        "velocity": torch.zeros_like(gradient),
+        "units": gradient.new_zeros(gates, width, width),
+        "inputs": gradient.new_zeros(inputs, inputs),
+        "units_root": torch.eye(width).repeat(gates, 1, 1).to(gradient),
+        "inputs_root": torch.eye(inputs).to(gradient),
+    }
+
+
+def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
+    step = int(state["step"])
+    state["step"] += 1
+    if step < _FIRST_STEPS or step % _STEPS_PER_ESTIMATE == 0:
+        over_inputs = _unit(state["units_root"] @ gradient).flatten(0, 1)
+        over_units = _unit(gradient @ state["inputs_root"])
+        state["inputs"].lerp_(over_inputs.T @ over_inputs, _ESTIMATE_WEIGHT)
+        state["units"].lerp_(over_units @ over_units.mT, _ESTIMATE_WEIGHT)
+    if step < _FIRST_STEPS or step % _STEPS_PER_ROOT == 0:
+        for side in ("inputs", "units"):
+            with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
+                state[f"{side}_root"].copy_(inverse_root(state[side]))
+
+
+def inverse_root(covariance: Tensor) -> Tensor:
+    """The power -1/2 of symmetric matrices, after scaling them to a mean eigenvalue of 1."""
+    covariance = covariance.cpu() if covariance.is_mps else covariance  # which has no eigh
+    scaled = covariance / (covariance.diagonal(0, -2, -1).mean() + _TINY)
+    scaled.diagonal(0, -2, -1).add_(_DAMPING)
+    values, vectors = torch.linalg.eigh(scaled)
+    return (vectors * values.clamp(min=_DAMPING).rsqrt().unsqueeze(-2)) @ vectors.mT
+
+
+def _unit(values: Tensor) -> Tensor:
+    return values.div_(values.norm() + _TINY)
