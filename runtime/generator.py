@@ -1,5 +1,6 @@
 """The library's front: text in, text and scores out, on whichever engine the file needs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -175,10 +176,14 @@ class Generator:
             raise InputError(
                 f"tokens is {tokens.dtype} {tokens.shape}, but must be 1 to {MAX_BATCH:,} integers"
             )
-        for token in (min(listed := tokens.tolist()), max(listed)):
-            check_whole("a token", token, 0, size - 1)
+        for token in tokens.tolist():
+            if not 0 <= token < size:
+                raise InputError(f"a token is {token}, but must be from 0 to {size - 1:,}")
         shape = (len(tokens), self.manifest.state_size)
-        return self.engine.step(tokens.astype(np.int32), _checked(h, shape), _checked(c, shape))
+        h, c = _shaped(h, shape), _shaped(c, shape)
+        if not math.isfinite(np.vdot(h, c)):  # one call that any NaN or infinity spoils
+            raise InputError("a state holds NaN or infinity")
+        return self.engine.step(tokens.astype(np.int32, copy=False), h, c)
 
     @cached_property
     def _start(self) -> State:
@@ -234,13 +239,10 @@ class Generator:
             yield rows, *reading.read(self.engine, start, [tokens[row] for row in rows], scoring)
 
 
-def _checked(state: ArrayLike, shape: tuple[int, int]) -> Floats:
+def _shaped(state: ArrayLike, shape: tuple[int, int]) -> Floats:
     """h or c for a raw step. One State's vector serves as a batch of one."""
     given = np.asarray(state)
     array = given[None] if given.ndim == 1 else given
     if array.shape != shape or array.dtype.kind != "f":
         raise InputError(f"a state is {given.dtype} {given.shape}, but must be float32 {shape}")
-    array = array.astype(np.float32, copy=False)
-    if not np.isfinite(array).all():
-        raise InputError("a state holds NaN or infinity")
-    return array
+    return array.astype(np.float32, copy=False)

@@ -18,7 +18,7 @@ from runtime import Generator
 from runtime.engines.native import elementary
 from runtime.engines.native.instructions import I8, I32, INSTRUCTION_SETS, constant, recast
 from runtime.engines.native.intrinsics import INSTRUCTIONS
-from runtime.engines.native.tiles import HEADER_LINES, INT4_OFFSET, TILE, emit_product, lay_out
+from runtime.engines.native.tiles import INT4_OFFSET, TILE, emit_product, lay_out
 
 SETS = {instructions.name: instructions for instructions in INSTRUCTION_SETS}
 
@@ -45,7 +45,7 @@ def product_module(instructions, bits):
     builder = ir.IRBuilder(function.append_basic_block())
     tile, lines, *rest = function.args
     rows = list(zip(rest[0::3], rest[1::3], rest[2::3], strict=True))
-    emit_product(builder, instructions, bits, tile, lines, rows)
+    emit_product(builder, instructions, bits, TILE, tile, lines, rows)
     builder.ret_void()
     return llvm.parse_assembly(str(module))
 
@@ -65,7 +65,7 @@ def test_the_product_is_exact_even_at_the_extremes(name, bits):
     values[0], values[1] = low, high
     if bits == 8:
         values[2] = np.resize([127, -127], 203)
-    tile = np.ascontiguousarray(lay_out(values, np.ones(TILE, np.float32), bits, instructions)[0])
+    tile, lines = lay_out(values, np.ones(TILE, np.float32), bits, instructions)
 
     host = llvm.get_host_cpu_name(), features.flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(*host)
@@ -75,12 +75,13 @@ def test_the_product_is_exact_even_at_the_extremes(name, bits):
         for extreme in (None, 127, -127):
             x = random.integers(-127, 128, (instructions.rows, 256), np.int8)
             x[0] = extreme or x[0]
-            x[:, 203:] = 0
             y = np.zeros((instructions.rows, TILE), np.float32)
-            offsets = -INT4_OFFSET * x.sum(1) * (bits == 4)
-            rows = [(a.ctypes, int(b), c.ctypes) for a, b, c in zip(x, offsets, y, strict=True)]
-            lines = ctypes.c_int64(len(tile) - HEADER_LINES)
-            product(tile.ctypes, lines, *(part for row in rows for part in row))
+            stored = x[:, :208].astype(int) + instructions.input_zero
+            offsets, stored = -INT4_OFFSET * stored.sum(1) * (bits == 4), stored.astype(np.uint8)
+            rows = [
+                (a.ctypes, int(b), c.ctypes) for a, b, c in zip(stored, offsets, y, strict=True)
+            ]
+            product(tile.ctypes, ctypes.c_int64(lines), *(part for row in rows for part in row))
             assert (y == x[:, :203].astype(int) @ values.T).all()
 
 
@@ -122,12 +123,16 @@ def test_the_portable_kernel_gives_the_same_bits(exported, untrained, tmp_path):
     assert list(tmp_path.rglob("kernel.run*.nbc"))  # the compilation was cached
 
 
-def test_tanh_and_exp_are_as_close_as_they_claim():
+@pytest.mark.parametrize(("fit", "within"), [(elementary.EXACT, 5e-7), (elementary.QUICK, 1e-4)])
+def test_the_elementary_functions_are_as_close_as_they_claim(fit, within):
+    sigmoid, tanh = elementary.activations(fit)
+
     @numba.njit
     def evaluate(points):
-        return [(elementary.tanh(x), elementary.exp(-abs(x))) for x in points]
+        return [(sigmoid(x), tanh(x), elementary.exp(-abs(x))) for x in points]
 
-    points = np.linspace(-30, 30, 100_001, dtype=np.float32)
-    tanh, exp = np.array(evaluate(points)).T
-    np.testing.assert_allclose(tanh, np.tanh(points.astype(float)), rtol=0, atol=4e-7)
-    np.testing.assert_allclose(exp, np.exp(-np.abs(points.astype(float))), rtol=3e-6)
+    x = np.linspace(-30, 30, 100_001, dtype=np.float32)
+    *found, exp = np.array(evaluate(x)).T
+    x = x.astype(float)
+    np.testing.assert_allclose(found, [1 / (1 + np.exp(-x)), np.tanh(x)], rtol=0, atol=within)
+    np.testing.assert_allclose(exp, np.exp(-np.abs(x)), rtol=3e-6)

@@ -9,7 +9,7 @@ from runtime.alphabet import Tokens
 from runtime.engines.base import ROWS, Engine, Placement
 from runtime.engines.native.intrinsics import INSTRUCTIONS
 from runtime.engines.native.kernel import Model, Scratch, run
-from runtime.engines.native.tiles import HEADER_LINES, TILE, lay_out
+from runtime.engines.native.tiles import TILE, count_tiles, lay_out
 from runtime.manifest import Manifest
 from runtime.model_file import ModelFile
 from runtime.packed import UNIT, Packed
@@ -86,19 +86,18 @@ def _model(packed: Packed, reset: int | None) -> Model:
     laid_out, matrices, used = [], [], 0
     for dense, values in parts:
         if not values.size:
-            matrices.append((used, 0, 0, 0))
+            matrices.append((0, 0, 0, 0, 0))
             continue
-        tiles = lay_out(values, dense.scale / unit, dense.bits, INSTRUCTIONS)
-        matrices.append((used, len(tiles), tiles.shape[1] - HEADER_LINES, dense.bits))
-        laid_out.append(tiles.ravel())
+        tiles, lines = lay_out(values, dense.scale / unit, dense.bits, INSTRUCTIONS)
+        matrices.append((used, *count_tiles(len(values)), lines, dense.bits))
+        laid_out.append(tiles)
         used += tiles.size
-    table = packed.real_table()
     return Model(
         words=np.concatenate(laid_out, out=_aligned_zeros(np.int32, used)),
         matrices=np.array(matrices, np.int64),
-        widths=np.array(packed.widths, np.int64),
+        edges=np.cumsum([0, *packed.widths], dtype=np.int64),
         biases=np.concatenate([dense.bias for dense in packed.matrices]),
-        table=np.ascontiguousarray(table + packed.layers[0].bias if packed.folded else table),
+        table=np.ascontiguousarray(packed.real_table()),
         unit=unit,
         reset=-1 if reset is None else reset,
     )
@@ -106,14 +105,18 @@ def _model(packed: Packed, reset: int | None) -> Model:
 
 def _scratch(model: Model, size: int) -> Scratch:
     """Rows are padded to whole tiles and words, which the kernel reads and writes entire."""
-    _, tiles, lines, _ = model.matrices.T
-    kind, inputs = (np.float32, lines.max()) if model.unit == 1 else (np.int8, 8 * lines.max())
+    _, wide, narrow, lines, _ = model.matrices.T
+    tiles = wide + narrow
+    byte = np.uint8 if INSTRUCTIONS.input_zero else np.int8
+    kind, inputs = (np.float32, lines.max()) if model.unit == 1 else (byte, 8 * lines.max())
+    # The spare cache line keeps rows from falling into the same cache sets.
+    gates = tiles[:-1].max() * TILE + _CACHE_LINE // 4
     return Scratch(
         x=_aligned_zeros(kind, ROWS, inputs),
         previous=_aligned_zeros(kind, ROWS, inputs),
         offsets=np.zeros(ROWS, np.int32),
-        # The spare cache line keeps rows from falling into the same cache sets.
-        gates=_aligned_zeros(np.float32, ROWS, tiles[:-1].max() * TILE + _CACHE_LINE // 4),
+        from_below=_aligned_zeros(np.float32, ROWS, gates),
+        from_self=_aligned_zeros(np.float32, 2, ROWS, gates),
         logits=_aligned_zeros(np.float32, ROWS, tiles[-1] * TILE),
         odds=np.zeros(size, np.int32),
     )

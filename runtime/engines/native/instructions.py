@@ -13,7 +13,7 @@ from numba.core.registry import cpu_target
 
 I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
-# (builder, accumulator, [(first bytes, second bytes), ...]) -> accumulator.
+# (builder, accumulator, [(input bytes, weight bytes), ...]) -> accumulator.
 # Several pairs come at once only where their sums fit 16 bits together.
 Dot = Callable[[ir.IRBuilder, ir.Value, Sequence[tuple[ir.Value, ir.Value]]], ir.Value]
 
@@ -81,7 +81,7 @@ class InstructionSet:
     feature: str | None  # as LLVM names it
     lanes: int
     dot: Dot
-    unsigned_first: bool = False  # x86 multiplies unsigned bytes by signed ones
+    input_zero: int = 0  # 128 makes inputs unsigned, as x86 wants them
     rows: int = 1  # batch rows whose accumulators fit the registers together
 
 
@@ -93,9 +93,9 @@ _SDOT = partial(_one_instruction, "llvm.aarch64.neon.sdot.v4i32.v16i8", I8)
 
 # Fastest first.
 INSTRUCTION_SETS = (
-    InstructionSet("AVX-512 VNNI", "avx512vnni", 16, _vnni(512), unsigned_first=True, rows=4),
-    InstructionSet("AVX-VNNI", "avxvnni", 8, _vnni(256), unsigned_first=True),
-    InstructionSet("AVX2", "avx2", 8, _avx2, unsigned_first=True),
+    InstructionSet("AVX-512 VNNI", "avx512vnni", 16, _vnni(512), input_zero=128, rows=4),
+    InstructionSet("AVX-VNNI", "avxvnni", 8, _vnni(256), input_zero=128),
+    InstructionSet("AVX2", "avx2", 8, _avx2, input_zero=128),
     InstructionSet("Arm dot product", "dotprod", 4, _SDOT),
     InstructionSet("portable", None, 4, _portable),
 )

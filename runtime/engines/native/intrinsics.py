@@ -8,12 +8,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from runtime.engines.native.instructions import best_for_target
-from runtime.engines.native.tiles import emit_product
+from runtime.engines.native.tiles import NARROW_TILE, TILE, emit_product
 
 INSTRUCTIONS = best_for_target()
 
 
-def _product(row_count: int) -> Any:
+def _product(row_count: int, width: int, backward: bool = False) -> Any:
     @intrinsic
     def product(
         _: Any,
@@ -26,7 +26,7 @@ def _product(row_count: int) -> Any:
         row: Any,
         column: Any,
     ) -> Any:
-        """y[row.., column : column + TILE] += the tile times x[row..], for `row_count` rows."""
+        """y[row.., column : column + width] = the tile times x[row..], for `row_count` rows."""
 
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
             first_row, first_column = values[6:]
@@ -47,13 +47,15 @@ def _product(row_count: int) -> Any:
             ]
             words = address(0, zero)
             if x.dtype == types.float32:
-                emit_product(builder, INSTRUCTIONS, 32, words, values[1], rows)
+                emit_product(builder, INSTRUCTIONS, 32, width, words, values[1], rows)
                 return
             is_int8 = builder.icmp_signed("==", values[2], zero.type(8))
             with builder.if_else(is_int8) as branches:
-                for branch, width in zip(branches, (8, 4), strict=True):
+                for branch, size in zip(branches, (8, 4), strict=True):
                     with branch:
-                        emit_product(builder, INSTRUCTIONS, width, words, values[1], rows)
+                        emit_product(
+                            builder, INSTRUCTIONS, size, width, words, values[1], rows, backward
+                        )
 
         whole = types.int64
         return types.void(tile, whole, whole, x, offsets, y, whole, whole), emit
@@ -61,9 +63,11 @@ def _product(row_count: int) -> Any:
     return product
 
 
-BLOCK_ROWS = INSTRUCTIONS.rows
-product_of_row = _product(1)
-product_of_block = _product(BLOCK_ROWS)
+BLOCK_ROWS, INPUT_ZERO = INSTRUCTIONS.rows, INSTRUCTIONS.input_zero
+product_of_row = _product(1, TILE)
+backward_product_of_row = _product(1, TILE, backward=True)
+product_of_block = _product(BLOCK_ROWS, TILE)
+narrow_product_of_row = _product(1, NARROW_TILE)
 
 
 def _reinterpret(source: Any, target: Any) -> Any:

@@ -2,6 +2,7 @@
 
 A tile is 64 outputs of a matrix, stored as lines of 64 int32 words, a word an output:
 the starting sums, the scales, then the weights in the order in which they are read.
+A matrix ends in a narrow tile of 16 where that takes all the outputs that are left.
 A word holds 1 float32, 4 int8 or 8 int4 weights of consecutive inputs.
 """
 
@@ -13,47 +14,60 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from runtime.engines.native.instructions import I8, I32, InstructionSet, call, constant, recast
+from runtime.engines.native.instructions import I32, InstructionSet, call, constant
 from runtime.weights import Floats
 
-TILE = 64
+TILE, NARROW_TILE = 64, 16
 HEADER_LINES = 2
 INT4_OFFSET = 8  # int4 weights are stored unsigned, which saves extending their sign
 
 _F32, _I64 = ir.FloatType(), ir.IntType(64)
 
 
+def count_tiles(outputs: int) -> tuple[int, int]:
+    """How many wide tiles and narrow ones."""
+    narrow = int(0 < outputs % TILE <= NARROW_TILE)
+    return -(-outputs // TILE) - narrow, narrow
+
+
 def lay_out(
     values: NDArray[Any], scale: Floats, bits: int, instructions: InstructionSet
-) -> NDArray[np.int32]:
-    """A matrix [N, K] as [tiles, lines, TILE] words."""
+) -> tuple[NDArray[np.int32], int]:
+    """A matrix [N, K] as its tiles' words, and the lines of weights in each."""
     outputs, inputs = values.shape
-    spare = -outputs % TILE
+    wide, narrow = count_tiles(outputs)
+    spare = wide * TILE + narrow * NARROW_TILE - outputs
     values = np.pad(values, [(0, spare), (0, -inputs % (32 // bits))])
     start = np.zeros(len(values), np.int32)
-    if bits == 8 and instructions.unsigned_first:
-        start -= 128 * values.sum(1, np.int32)  # cancels the 128 that makes each input unsigned
+    if bits != 32:
+        start -= instructions.input_zero * values.sum(1, np.int32)
     if bits == 4:
         halves = (values + INT4_OFFSET).view(np.uint8).reshape(len(values), -1, 2, 4)
         values = (halves[:, :, 0] | halves[:, :, 1] << 4).reshape(len(values), -1)
     weights = np.ascontiguousarray(values).view(np.int32)
     words = np.column_stack([start, np.pad(scale, (0, spare)).view(np.int32), weights])
-    return words.reshape(-1, TILE, words.shape[1]).transpose(0, 2, 1)
+    tiles = np.split(words, range(TILE, len(words), TILE))
+    return np.concatenate([tile.T.ravel() for tile in tiles]), weights.shape[1]
 
 
 def emit_product(
     builder: ir.IRBuilder,
     instructions: InstructionSet,
     bits: int,
+    width: int,
     tile: ir.Value,
     lines: ir.Value,
     rows: Sequence[tuple[ir.Value, ir.Value, ir.Value]],
+    backward: bool = False,
 ) -> None:
-    """For each row (inputs, offset, outputs): outputs += (tile @ inputs + offset) * scales."""
+    """For each row (inputs, offset, outputs): outputs = (tile @ inputs + offset) * scales.
+
+    Only integers may go `backward`, as their sums do not depend on the order.
+    """
     lanes = instructions.lanes
     words, floats = ir.VectorType(I32, lanes), ir.VectorType(_F32, lanes)
     sums_type = floats if bits == 32 else words
-    columns = range(0, TILE, lanes)
+    columns = range(0, width, lanes)[:: -1 if backward else 1]
 
     def at(base: ir.Value, word: ir.Value | int, kind: ir.Type) -> ir.Value:
         index = _I64(word) if isinstance(word, int) else word
@@ -72,24 +86,21 @@ def emit_product(
         if bits == 32:
             factors = (builder.bitcast(vector, floats) for vector in (weights, inputs[0]))
             return call(builder, f"llvm.fmuladd.v{lanes}f32", floats, *factors, total)
+        parts = [weights]
         if bits == 4:
-            low_halves = constant(words, 0x0F0F0F0F)
             shifted = builder.lshr(weights, constant(words, 4))
-            nibbles = [builder.and_(half, low_halves) for half in (weights, shifted)]
-            return instructions.dot(builder, total, list(zip(nibbles, inputs, strict=True)))
-        first = recast(builder, inputs[0], I8)
-        if instructions.unsigned_first:
-            first = builder.xor(first, constant(first.type, -128))
-        return instructions.dot(builder, total, [(first, weights)])
+            parts = [builder.and_(half, constant(words, 0x0F0F0F0F)) for half in (weights, shifted)]
+        return instructions.dot(builder, total, list(zip(inputs, parts, strict=True)))
 
     sums = [
-        [cgutils.alloca_once_value(builder, load(tile, column, sums_type)) for column in columns]
+        [cgutils.alloca_once_value(builder, constant(sums_type, 0)) for column in columns]
         for _ in rows
     ]
     per_line = 2 if bits == 4 else 1  # words of input
     with cgutils.for_range(builder, lines) as loop:
-        line = at(tile, builder.mul(builder.add(loop.index, _I64(HEADER_LINES)), _I64(TILE)), I32)
-        first_word = builder.mul(loop.index, _I64(per_line))
+        number = builder.sub(builder.sub(lines, _I64(1)), loop.index) if backward else loop.index
+        line = at(tile, builder.mul(builder.add(number, _I64(HEADER_LINES)), _I64(width)), I32)
+        first_word = builder.mul(number, _I64(per_line))
         weights = [load(line, column, words) for column in columns]
         for (source, _, _), slots in zip(rows, sums, strict=True):
             here = at(source, first_word, I32)
@@ -101,7 +112,7 @@ def emit_product(
         for slot, column in zip(slots, columns, strict=True):
             total = builder.load(slot)
             if bits != 32:
-                total = builder.sitofp(builder.add(total, spread(offset)), floats)
-            scaled = builder.fmul(total, load(tile, TILE + column, floats))
-            result = builder.fadd(load(outputs, column, floats), scaled)
-            builder.store(result, at(outputs, column, floats), align=4)
+                start = builder.add(load(tile, column, words), spread(offset))
+                total = builder.sitofp(builder.add(total, start), floats)
+            scaled = builder.fmul(total, load(tile, width + column, floats))
+            builder.store(scaled, at(outputs, column, floats), align=4)
