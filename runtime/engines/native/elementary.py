@@ -69,6 +69,9 @@ def _stretched(fit: Fit, factor: float) -> Activation:
     return stretched
 
 
+sigmoid, tanh = activations(EXACT)
+
+
 @helper
 def exp(x: f32) -> f32:
     """For x from -80 to 0: a power of two times a Taylor series for the rest."""

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from runtime.alphabet import Tokens
 from runtime.engines.native.compiler import entry, helper
 from runtime.engines.native.elementary import (
-    EXACT,
     QUICK,
     Activation,
     activations,
     clamp,
     nearest_integer,
+    sigmoid,
+    tanh,
 )
 from runtime.engines.native.intrinsics import (
     BLOCK_ROWS,
@@ -117,7 +118,7 @@ def _cell_with(sigmoid: Activation, tanh: Activation) -> Any:
     return helper(cell)
 
 
-_float_cell, _integer_cell = _cell_with(*activations(EXACT)), _cell_with(*activations(QUICK))
+_float_cell, _integer_cell = _cell_with(sigmoid, tanh), _cell_with(*activations(QUICK))
 
 
 @helper
