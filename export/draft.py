@@ -21,7 +21,8 @@ class Draft:
     def sealed(self) -> bytes:
         """The digest is as long as its blank, so filling it in moves nothing."""
         suffix = self.recipe.suffix
-        serialize = import_module(f"export.builders{suffix}").serialize
+        form = "_fused" if self.recipe.fused else ""
+        serialize = import_module(f"export.builders{suffix}{form}").serialize
         blank = serialize(self.packed, self.recipe, self.manifest)
         manifest = replace(self.manifest, digest=digest(blank, suffix))
         return bytes(serialize(self.packed, self.recipe, manifest))

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from export.recipes import choose_recipe
+from export.recipes import SHERPA, choose_recipe, fused_recipe
 from export.writing import calibration_text, parser_for, report, write
-from runtime.console import Arguments, command
+from runtime.console import Arguments, command, notice
 from runtime.errors import InputError
 from runtime.files import PathLike
-
-_SHERPA = "sherpa-onnx"
 
 
 def export_onnx(
@@ -19,31 +17,48 @@ def export_onnx(
     target: str | None = None,
     text: str | None = None,
     tokens: PathLike | None = None,
+    fused: bool = False,
 ) -> Path:
     """Write a checked file and give its path.
 
     `text` calibrates int4. `tokens` is the recognizer's tokens.txt, for the target sherpa-onnx.
+    `fused` writes the form for CPUs that takes many tokens a call.
     """
-    if (target == _SHERPA) != (tokens is not None):
+    if fused:
+        recipe = fused_recipe(precision, target)
+    else:
+        recipe = choose_recipe(".onnx", precision, target=target)
+    if (target == SHERPA) != (tokens is not None):
         raise InputError(
-            f"--target {_SHERPA} and --tokens, the recognizer's tokens.txt, need each other. "
+            f"--target {SHERPA} and --tokens, the recognizer's tokens.txt, need each other. "
             "Give both or neither"
         )
     if tokens is not None:
         from export import sherpa  # loads torch
 
         return sherpa.write(checkpoint, output, tokens, precision)
-    return write(checkpoint, output, choose_recipe(".onnx", precision, target=target), text)
+    path = write(checkpoint, output, recipe, text)
+    if fused and precision == "int8":
+        notice(
+            "this file uses the com.microsoft ops DynamicQuantizeLSTM and MatMulIntegerToFloat, "
+            "so it needs ONNX Runtime on a CPU"
+        )
+    return path
 
 
 @command
 def main(arguments: Arguments) -> None:
     parser = parser_for("onnx", ".onnx")
     parser.add_argument(
-        "--tokens", metavar="FILE", help=f"a speech recognizer's tokens.txt, for --target {_SHERPA}"
+        "--tokens", metavar="FILE", help=f"a speech recognizer's tokens.txt, for --target {SHERPA}"
+    )
+    parser.add_argument(
+        "--fused",
+        action="store_true",
+        help="take many tokens a call: faster at scoring and long prompts, for CPUs only",
     )
     given = parser.parse_args(arguments)
-    options = {"precision": given.precision, "target": given.target, "tokens": given.tokens}
+    options = {name: getattr(given, name) for name in ("precision", "target", "tokens", "fused")}
     report(export_onnx(given.checkpoint, given.output, text=calibration_text(given), **options))
 
 

@@ -11,8 +11,11 @@ from export.ranges import choose_ranges
 from export.recipes import Recipe
 from export.samples import CALIBRATION_SEED, columns, float_generator
 from runtime import Generator, known_answers
+from runtime.engines.base import Engine
 from runtime.errors import ModelError
 from runtime.manifest import KnownAnswers, Manifest
+from runtime.options import Options
+from runtime.sampler import Sampler
 from train.checkpoint import Checkpoint
 
 _ANSWER_STEPS, _ANSWER_PROBES = 12, 4
@@ -27,6 +30,8 @@ def build(checkpoint: Checkpoint, recipe: Recipe, text: str | None = None) -> by
 
     reloaded = draft.load()
     error, tolerance = known_answers.deviation(reloaded.engine)
+    if recipe.fused:
+        error = float(np.maximum(error, _block_error(reloaded.engine)))
     faithful = check_faithful(checkpoint, reloaded)
     if not (faithful.passed and error <= tolerance):
         raise ModelError(
@@ -35,6 +40,19 @@ def build(checkpoint: Checkpoint, recipe: Recipe, text: str | None = None) -> by
             "Try another precision, or another version of the engine"
         )
     return draft.sealed()
+
+
+def _block_error(engine: Engine) -> float:
+    """How far the logits of a block, written or read, are from those of single steps."""
+    _, h, c = start = engine.start()
+    draws = np.random.default_rng(0).random((_ANSWER_STEPS, 1))
+    sampler = Sampler(engine.manifest.alphabet, Options(_ANSWER_STEPS))
+    tokens, (written, _, _) = engine.write(start, draws, sampler)
+    at_once, stepped = (
+        engine.read(tokens, h, c, True)[0],
+        Engine.read(engine, tokens, h, c, True)[0],
+    )
+    return float(np.maximum(np.abs(at_once - stepped).max(), np.abs(written - stepped[-1]).mean()))
 
 
 def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draft:
@@ -52,6 +70,7 @@ def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draf
         recipe.activations,
         batch=recipe.batch,
         target=recipe.target,
+        fused=recipe.fused,
     )
     draft = Draft(packed, recipe, manifest)
     if recipe.activations == "float":

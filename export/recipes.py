@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from runtime.errors import InputError
 from runtime.manifest import ACTIVATIONS
 
+SHERPA = "sherpa-onnx"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -14,6 +16,7 @@ class Recipe:
     target: str | None = None
     batch: int | None = None
     gather: bool = True  # False makes a one-hot row in the graph and multiplies by it
+    fused: bool = False
 
     @property
     def label(self) -> str:
@@ -41,6 +44,7 @@ _FORMS: dict[str, dict[str | None, _Form]] = {
         "gpu": _Form(("float32",)),
         "nnapi": _Form(("float32",), batch=1),
         "coreml": _Form(("float32",), batch=1),
+        SHERPA: _Form(("float32", "int8")),
     },
     ".tflite": {
         None: _Form(_SMALL_FIRST, ACTIVATIONS),
@@ -87,3 +91,14 @@ def choose_recipe(
     if activations != "float" and precision != "int8":
         raise InputError(f"--activations {activations} needs --precision int8, not {precision}")
     return Recipe(suffix, precision, activations, target, form.batch, form.gather)
+
+
+def fused_recipe(precision: str | None = None, target: str | None = None) -> Recipe:
+    """The .onnx form that takes many tokens a call."""
+    if target is not None:
+        raise InputError(f"--fused writes a form for CPUs, not for --target {target}. Give one")
+    if precision not in (None, "float32", "int8"):
+        raise InputError(f"--fused cannot have --precision {precision}. Choose float32 or int8")
+    # The int8 LSTM op rounds h on one scale for the whole batch, so rows would sway each other.
+    batch = 1 if precision == "int8" else None
+    return Recipe(".onnx", precision or "float32", batch=batch, fused=True)

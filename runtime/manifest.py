@@ -19,6 +19,9 @@ BLANK_DIGEST = "0" * 64
 
 INPUTS = ("token", "h", "c")
 OUTPUTS = ("logits", "h_next", "c_next")
+TIMED_PORTS = ("token", "logits")  # in a fused file, these have a leading axis of time
+# The loop of a fused int8 file. Its inputs have defaults, under which it does not run.
+LOOP_INPUTS, LOOP_OUTPUT = ("draws", "last_logits", "mask", "coldness"), "picked"
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Manifest:
     target: str | None = None
     known_answers: KnownAnswers | None = None  # absent only in the draft that produces them
     digest: str = BLANK_DIGEST
+    fused: bool = False  # takes many tokens a call
 
     def __post_init__(self) -> None:
         check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
@@ -95,6 +99,7 @@ class Manifest:
             "ranges": self.ranges and asdict(self.ranges),
             "batch": self.batch,
             "target": self.target,
+            **({"fused": True} if self.fused else {}),
             **self.alphabet.fields(),
             "known_answers": self.known_answers and asdict(self.known_answers),
         }
@@ -119,5 +124,7 @@ class Manifest:
             ranges=Ranges(**ranges) if ranges else None,
             known_answers=KnownAnswers(**answers) if answers else None,
             **{key: fields[key] for key in ("precision", "activations", "batch", "target")},
-            **{key: str(fields[key]) for key in ("model_id", "digest")},
+            model_id=str(fields["model_id"]),
+            digest=str(fields["digest"]),
+            fused="fused" in fields,
         )

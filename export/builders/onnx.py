@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from export.graph import Kind, build_step
 from export.recipes import Recipe
 from runtime.engines.bound import contract_shapes
-from runtime.manifest import FORMAT, INPUTS, OUTPUTS, Manifest
+from runtime.manifest import FORMAT, INPUTS, OUTPUTS, TIMED_PORTS, Manifest
 from runtime.packed import UNIT, Dense, Packed, pack_nibbles
 
 # The lowest that have all these ops in their present form: ONNX Runtime 1.6.
@@ -22,7 +22,8 @@ OPSET, IR_VERSION = 13, 7
 class OnnxBuilder:
     """Tensors are names. Ops on constants alone cost nothing: engines fold them as they load."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: str = "") -> None:
+        self.scope = scope  # a prefix that keeps a subgraph's names apart
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
@@ -32,7 +33,7 @@ class OnnxBuilder:
         return name
 
     def node(self, op: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
-        name = f"{op}{len(self.nodes)}"
+        name = f"{self.scope}{op}{len(self.nodes)}"
         results = [f"{name}.{index}" for index in range(count)]
         self.nodes.append(helper.make_node(op, inputs, results, name, **attributes))
         return results
@@ -71,14 +72,18 @@ class OnnxBuilder:
         return self.split(y, [len(dense.bias) // len(kinds)] * len(kinds))
 
     def _integer_product(self, x: str, dense: Dense) -> str:
-        # A fixed scale keeps rows independent; unsigned by signed is the fast kernel on every CPU.
-        zero = self.constant(128, np.uint8)
-        integers = self.op("QuantizeLinear", x, self.constant(1 / UNIT, np.float32), zero)
+        integers, _, zero = self.quantize(x)
         values = dense.values.T
         weights = self._int4(values) if dense.bits == 4 else self.constant(values)
         sums = self.op("MatMulInteger", integers, weights, zero)
         real = self.op("Cast", sums, to=TensorProto.FLOAT)
         return self.op("Mul", real, self.constant(dense.scale / UNIT))
+
+    def quantize(self, x: str) -> tuple[str, str, str]:
+        """The integers, their scale and their zero point."""
+        # A fixed scale keeps rows independent; unsigned by signed is the fast kernel on every CPU.
+        zero, scale = self.constant(128, np.uint8), self.constant(1 / UNIT, np.float32)
+        return self.op("QuantizeLinear", x, scale, zero), scale, zero
 
     def _int4(self, values: NDArray[np.int8]) -> str:
         """Two weights a byte, unpacked by plain ops so that engines with no int4 type load it."""
@@ -121,19 +126,31 @@ class OnnxBuilder:
 def serialize(packed: Packed, recipe: Recipe, manifest: Manifest) -> bytes:
     builder = OnnxBuilder()
     build_step(builder, packed)
+    return to_file(to_graph(builder, manifest), manifest)
+
+
+def to_graph(builder: OnnxBuilder, manifest: Manifest) -> onnx.GraphProto:
+    """The builder's nodes between the contract's ports."""
+    time = ["time"] if manifest.fused else []
     ports = [
         helper.make_tensor_value_info(
             name,
             TensorProto.INT32 if name == "token" else TensorProto.FLOAT,
-            [recipe.batch or "batch", *shape[1:]],
+            [*(time if name in TIMED_PORTS else []), manifest.batch or "batch", *shape[1:]],
         )
         for name, shape in contract_shapes(manifest, 1).items()
     ]
-    graph = helper.make_graph(builder.nodes, "step", ports[:3], ports[3:], builder.constants)
+    return helper.make_graph(builder.nodes, "step", ports[:3], ports[3:], builder.constants)
+
+
+def to_file(graph: onnx.GraphProto, manifest: Manifest, extensions: Sequence[str] = ()) -> bytes:
     model = helper.make_model(
         graph,
         ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[
+            helper.make_opsetid("", OPSET),
+            *(helper.make_opsetid(domain, 1) for domain in extensions),
+        ],
         producer_name=FORMAT,
     )
     model.metadata_props.add(key=FORMAT, value=manifest.to_bytes().decode())  # the last field

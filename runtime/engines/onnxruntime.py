@@ -8,7 +8,7 @@ import onnxruntime
 
 from runtime.engines.base import Engine, Placement
 from runtime.engines.bound import BoundEngine, Port, contract_shapes
-from runtime.manifest import INPUTS
+from runtime.manifest import INPUTS, TIMED_PORTS
 from runtime.model_file import ModelFile
 
 CPU = "CPUExecutionProvider"
@@ -38,12 +38,17 @@ class OnnxEngine(BoundEngine):
         for name, shape in contract_shapes(self.manifest, rows).items():
             array = np.zeros(shape, np.int32 if name == "token" else np.float32)
             bind = binding.bind_input if name in INPUTS else binding.bind_output
-            bind(name, "cpu", 0, array.dtype.type, shape, array.ctypes.data)
+            time = (1,) if self.manifest.fused and name in TIMED_PORTS else ()
+            bind(name, "cpu", 0, array.dtype.type, time + shape, array.ctypes.data)
             ports[name] = Port(array)
         return ports, partial(self._session.run_with_iobinding, binding)
 
 
 def load(file: ModelFile, placement: Placement) -> Engine:
+    if file.manifest.fused:
+        from runtime.engines.onnxruntime_fused import FusedEngine
+
+        return FusedEngine(file, placement)
     if placement.device == "cpu":
         return OnnxEngine(file, placement)
     from runtime.engines import onnxruntime_devices
