@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.alphabet import LINE_BREAK, Alphabet, Tokens
+from runtime.alphabet import LINE_BREAK, UNKNOWN, Alphabet, Tokens
 from train.recipe import Recipe
 from train.spool import Spool
 
@@ -63,7 +63,7 @@ class Batches:
         if self._alphabet.reset is not None:
             fresh = tokens == self._alphabet.reset
         hidden = self._random.random(tokens.shape) < self._recipe.unknown_share
-        tokens[hidden & (fresh == 0)] = self._alphabet.unknown
+        np.putmask(tokens, hidden & (fresh == 0), self._alphabet.encode(UNKNOWN))
         return Batch(*map(torch.from_numpy, (tokens, targets, fresh.astype(bool))))
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,21 +3,26 @@
 import hashlib
 import io
 import json
+import pickletools
+import re
 import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
-from runtime.files import PathLike, replacing
+from runtime.files import PathLike, read_model_bytes, replacing
+from runtime.limits import MAX_CHECKPOINT_BYTES
 from runtime.weights import Weights
 
 FORMAT = "charlstm-checkpoint"
 VERSION = 1
+
+_CALLABLES = re.compile(r"collections OrderedDict|torch \w+Storage|torch._utils _rebuild_tensor_v2")
+_MOST_GROWTH = 4  # from file to memory: a tensor that is used twice is stored once
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +63,16 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        stored = _read(Path(path))
-        if stored.get("version") != VERSION:
+        stored = _read(path)
+        if stored["version"] != VERSION:
             raise ModelError(
-                f"{path} has checkpoint version {stored.get('version')}, and this release reads "
+                f"{path} has checkpoint version {stored['version']}, and this release reads "
                 f"version {VERSION}. Upgrade charlstm"
             )
         try:
             arrays = {name: tensor.numpy() for name, tensor in stored["weights"].items()}
             weights = Weights.from_arrays(arrays)
-            checkpoint = cls(weights, Alphabet.from_fields(stored), dict(stored["training"]))
+            checkpoint = cls(weights, Alphabet.from_fields(stored), {**stored["training"]})
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise ModelError(f"{path} is damaged ({error}). Restore it from a copy") from None
         if checkpoint.model_id != stored.get("model_id"):
@@ -75,24 +80,51 @@ class Checkpoint:
         return checkpoint
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: PathLike) -> dict[str, Any]:
+    content = read_model_bytes(path, MAX_CHECKPOINT_BYTES)
     try:
-        content = io.BytesIO(path.read_bytes())
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}. Check the path") from None
-    foreign = ModelError(
-        f"{path} is not a whole charlstm checkpoint. Give a file written by `charlstm train`, "
-        "or bring a model trained elsewhere with `charlstm convert`"
-    )
-    try:
-        # torch.load checks no CRC, and would read damaged optimizer state as if it were sound.
-        with zipfile.ZipFile(content) as archive:
-            if archive.testzip():
-                raise foreign
-        content.seek(0)
-        stored = torch.load(content, map_location="cpu", weights_only=True)
+        _check_archive(content)
+        stored: dict[str, Any] = torch.load(
+            io.BytesIO(content), map_location="cpu", weights_only=True
+        )
+        _check_size(stored, _MOST_GROWTH * len(content))
+        if stored["format"] != FORMAT or type(stored["version"]) is not int:
+            raise ValueError("another format")
+    except MemoryError:
+        raise
     except Exception:  # the unpickler lets errors of any type through
-        raise foreign from None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise foreign
+        raise ModelError(
+            f"{path} is not a whole charlstm checkpoint. Give a file written by `charlstm train`, "
+            "or bring a model trained elsewhere with `charlstm convert`"
+        ) from None
     return stored
+
+
+def _check_archive(content: bytes) -> None:
+    """torch.load checks no CRC, unpacks any amount, and makes a bytearray of any size."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        entries = archive.infolist()
+        if not content.startswith(b"PK") or sum(e.file_size for e in entries) > len(content):
+            raise ValueError("not the plain archive that torch.save writes")
+        if archive.testzip():
+            raise ValueError("a wrong CRC")
+        (pickled,) = (archive.read(e) for e in entries if e.filename.endswith("/data.pkl"))
+    for operation, name, _ in pickletools.genops(pickled):
+        if operation.name == "GLOBAL" and not _CALLABLES.fullmatch(str(name)):
+            raise ValueError(name)
+
+
+def _check_size(stored: object, room: int) -> None:
+    """A few bytes can declare a vast tensor, or a list that holds another many times over."""
+    waiting = [stored]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, torch.Tensor):
+            room -= value.nbytes
+        elif isinstance(value, str):
+            room -= len(value)
+        elif isinstance(value, dict | list | tuple):
+            room -= len(value)
+            waiting += value.items() if isinstance(value, dict) else value
+        if room < 0:
+            raise ValueError("more than the file can hold")

@@ -1,7 +1,6 @@
 """Files to a training text and a held-out text, in one pass and in bounded memory."""
 
 import hashlib
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -62,7 +61,7 @@ class Corpus:
                 self._add(self.training, chunk)
             self.training.move_end(_cut(len(self.training), val_fraction), self.held_out)
         if not "".join(self.characters()).strip():
-            names = ", ".join(map(os.fspath, files[:3])) or "the corpus"
+            names = ", ".join(map(str, files[:3])) or "the corpus"
             raise InputError(f"{names} is empty or blank. Give a file with text in it")
 
     @property

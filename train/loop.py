@@ -19,7 +19,6 @@ from train.validation import HeldOut
 
 _SAMPLE = 1 << 15  # held-out characters that are scored on the way
 _WHOLE = 400_000  # and at the end; a longer held-out text is sampled evenly
-_TRAINED_PER_VALIDATED = 12  # characters; validation then takes about 3% of the time
 _VALIDATION_COST = 0.3  # of a character, against training on it
 _SECONDS_BETWEEN_SAVES = 30
 
@@ -34,8 +33,9 @@ class Loop:
             for limit in (_SAMPLE, _WHOLE)
         )
         # Counted in characters, not seconds, so that a resumed run picks the same best weights.
+        # Validation takes 3% of the time, or up to 10% on a small corpus, whose best is brief.
         validated = self._sample.work if self._sample else _SAMPLE // 8
-        self._interval = _TRAINED_PER_VALIDATED * validated
+        self._interval = min(max(trainer.text_length // 2, 3 * validated), 12 * validated)
 
         stored = start.training
         self._best = start.weights

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 _STEPS_OF_FIRST_WINDOW = 400
+_STEPS_AT_FULL_RATE = 300  # the rate that wins a short run is too high for a long one
+_SETTLED_RATE = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,8 @@ class Recipe:
     def rate(self, step: int, progress: float) -> float:
         """The share of the full learning rates, with `progress` of the budget spent."""
         warm = min(1, (step + 1) / self.warmup_steps)
-        return warm * min(1, (1 - progress) / self.cooldown)
+        settled = max(_SETTLED_RATE, max(1, step / _STEPS_AT_FULL_RATE) ** -0.5)
+        return warm * settled * min(1, (1 - progress) / self.cooldown)
 
     def dropouts(self, epochs: float, parameters_per_character: float) -> tuple[float, float]:
         """Output and recurrent dropout.

@@ -11,7 +11,7 @@ _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 2**10, "mib": 2**20}
 
 # Upper bounds over the three formats, of what a file holds besides the weights.
 _FIXED_BYTES = 10_000  # the graph, and the manifest without its vocabulary
-_BYTES_PER_CHARACTER = 14
+_BYTES_PER_CHARACTER = 18  # in the manifest, which a .tflite holds twice, and an embedding scale
 _BYTES_PER_ROW = 8  # a scale and a bias
 
 _WIDTH_STEP = 8
@@ -35,7 +35,7 @@ class Shape:
         weights = min(table, factored or table) + vocabulary_size * self.widths[-1]
         for below, width in zip((0, *self.widths), self.widths, strict=False):
             weights += 4 * width * (below + width)
-        rows = first + 4 * sum(self.widths) + 2 * vocabulary_size
+        rows = first + 4 * sum(self.widths) + vocabulary_size
         described = _FIXED_BYTES + _BYTES_PER_CHARACTER * vocabulary_size
         return weights + _BYTES_PER_ROW * rows + described
 

@@ -30,7 +30,7 @@ class Trainer:
         self, start: Checkpoint, text: Spool, recipe: Recipe, seed: int, hardware: Hardware
     ) -> None:
         self._recipe, self._seed, self._hardware = recipe, seed, hardware
-        self._text_length = len(text)
+        self.text_length = len(text)
         self._batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
         rows = self._batches.rows // hardware.processes
         self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
@@ -52,7 +52,7 @@ class Trainer:
 
     @property
     def epochs(self) -> float:
-        return self.characters / self._text_length
+        return self.characters / self.text_length
 
     def scorer(self, weights: Weights, bf16: bool = False) -> WindowLoss:
         device = self._hardware.device
@@ -65,7 +65,7 @@ class Trainer:
         batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
         self._seed_dropout()
         rivals = recipe.rivals(self.model.vocabulary_size, progress)
-        dropouts = recipe.dropouts(self.epochs, self._parameters / self._text_length)
+        dropouts = recipe.dropouts(self.epochs, self._parameters / self.text_length)
         total, self._state = self._loss(batch, self._state, dropouts, rivals)
         loss = total / batch.targets.numel()
         self.model.zero_grad()
