@@ -94,7 +94,7 @@ class Batches:
         passage = np.stack([tokens[:-1], tokens[1:], np.zeros_like(tokens[1:])])
         chance = _FRESH_AT_LINE_START if text[0] == LINE_BREAK else _FRESH_INSIDE_LINE
         if self._alphabet.reset is None and self._random.random() < chance:
-            passage[0, 0], passage[2, 0] = self._alphabet.start, True
+            passage[0, :1], passage[2, 0] = self._alphabet.encode(LINE_BREAK), True
         return passage
 
     def _border(self, index: int) -> int:

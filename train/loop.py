@@ -58,8 +58,8 @@ class Loop:
         layout = "{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
         bar = tqdm(total=1.0, bar_format=layout, mininterval=1, smoothing=0.1, disable=quiet)
         with bar, deferred_interrupts() as interrupted:
-            first_character, first_second = trainer.characters, self._seconds
-            saved_at, speed = first_second, math.inf
+            saved_at, speed = self._seconds, math.inf
+            timed_from: tuple[int, float] | None = None
             while True:
                 reserve = _VALIDATION_COST * self._closing_work() / speed
                 progress = budget.progress(self._seconds, trainer.epochs, trainer.steps, reserve)
@@ -80,7 +80,10 @@ class Loop:
                 self._losses.append(trainer.step(progress))
                 if trainer.characters // self._interval > intervals:
                     self.validate()
-                speed = (trainer.characters - first_character) / (self._seconds - first_second)
+                if timed_from is None:  # the first step also compiles, so it tells no speed
+                    timed_from = (trainer.characters, self._seconds)
+                else:
+                    speed = (trainer.characters - timed_from[0]) / (self._seconds - timed_from[1])
                 bar.set_description_str(self._describe(speed), refresh=False)
             if self._losses:
                 self.validate()
@@ -136,4 +139,6 @@ class Loop:
             parts.append(f"loss {loss:.3f}")
         if latest.get("val_loss") is not None:
             parts.append(f"held-out {latest['val_loss']:.3f}")
-        return ", ".join([*parts, f"{speed:,.0f} characters/s"])
+        if math.isfinite(speed):
+            parts.append(f"{speed:,.0f} characters/s")
+        return ", ".join(parts)
