@@ -47,7 +47,9 @@ def relative_error(expected: Floats, found: Floats) -> Floats:
 
 def check_faithful(checkpoint: Checkpoint, generator: Generator) -> Faithfulness:
     manifest, weights = generator.manifest, checkpoint.weights
-    rounded = pack(weights, Recipe("", manifest.precision, manifest.activations)).unpack()
+    rounded = pack(
+        weights, Recipe("", manifest.precision, manifest.activations, fused=manifest.fused)
+    ).unpack()
     tap = _rounding(manifest)
     edges = np.cumsum(weights.widths)[:-1]
     shares = []

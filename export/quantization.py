@@ -76,7 +76,9 @@ def _joined(weights: Weights, recipe: Recipe) -> Packed:
 def _first_input(weights: Weights, recipe: Recipe) -> tuple[NDArray[Any], Floats, Floats, Floats]:
     """The table, its scales, the matrix [4W, columns] that reads it, and the first layer's bias."""
     bias = weights.layers[0].bias
-    table, matrix = _smallest_factors(weights, may_fold=recipe.activations == "float")
+    table, matrix = _smallest_factors(
+        weights, may_fold=recipe.activations == "float" and not recipe.fused
+    )
     folded = np.zeros((len(bias), 0), np.float32)
     if recipe.precision == "float32":
         return (

@@ -27,6 +27,7 @@ from runtime.state import State
 from runtime.weights import Floats, Weights
 
 DEFAULT_LENGTH = 500
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Generator:
@@ -171,7 +172,8 @@ class Generator:
 
     def step(self, tokens: ArrayLike, h: ArrayLike, c: ArrayLike) -> Step:
         """The raw step: tokens [B], h and c [B, S] to logits [B, V] and the next h and c."""
-        tokens, size = np.asarray(tokens), len(self.vocabulary)
+        engine, tokens = self.engine, np.asarray(tokens)
+        size = engine.vocabulary_size
         if tokens.ndim != 1 or tokens.dtype.kind not in "iu" or not 0 < len(tokens) <= MAX_BATCH:
             raise InputError(
                 f"tokens is {tokens.dtype} {tokens.shape}, but must be 1 to {MAX_BATCH:,} integers"
@@ -179,11 +181,11 @@ class Generator:
         for token in tokens.tolist():
             if not 0 <= token < size:
                 raise InputError(f"a token is {token}, but must be from 0 to {size - 1:,}")
-        shape = (len(tokens), self.manifest.state_size)
+        shape = (len(tokens), engine.state_size)
         h, c = _shaped(h, shape), _shaped(c, shape)
         if not math.isfinite(np.vdot(h, c)):  # one call that any NaN or infinity spoils
             raise InputError("a state holds NaN or infinity")
-        return self.engine.step(tokens.astype(np.int32, copy=False), h, c)
+        return engine.step(tokens.astype(np.int32, copy=False), h, c)
 
     @cached_property
     def _start(self) -> State:
@@ -242,6 +244,8 @@ class Generator:
 def _shaped(state: ArrayLike, shape: tuple[int, int]) -> Floats:
     """h or c for a raw step. One State's vector serves as a batch of one."""
     given = np.asarray(state)
+    if given.shape == shape and given.dtype == _FLOAT32:
+        return given
     array = given[None] if given.ndim == 1 else given
     if array.shape != shape or array.dtype.kind != "f":
         raise InputError(f"a state is {given.dtype} {given.shape}, but must be float32 {shape}")

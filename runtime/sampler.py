@@ -14,6 +14,7 @@ from runtime.weights import Floats
 Draws = NDArray[np.float64]  # in [0, 1)
 
 _GREEDY_BELOW = 1e-6  # colder than this, scaled logits could overflow
+_subtract, _multiply, _exp, _running_sum = np.subtract, np.multiply, np.exp, np.add.accumulate
 
 
 class Sampler:
@@ -35,28 +36,28 @@ class Sampler:
     def picker(self) -> Callable[[Floats, float], int]:
         """`pick` for one row [V], with no allocation: this runs once a character."""
         mask, greedy, accumulate, add = self.mask, self.greedy, self._accumulate, np.add
-        odds, top, coldness = np.empty_like(mask), np.empty((), np.float32), np.array(self.coldness)
-        view, best_of = odds.data, odds.argmax
+        odds, top, coldness = np.empty_like(mask), np.empty(1, np.float32), np.array(self.coldness)
+        # Memory views and 0-d arrays are the cheapest ways in and out of NumPy.
+        view, top_view, top_scalar, best_of = odds.data, top.data, top.reshape(()), odds.argmax
 
         def pick_one(logits: Floats, draw: float) -> int:
             add(logits, mask, odds)
-            best = best_of()
             if greedy:
-                return int(best)
-            top[()] = view[best]
-            accumulate(odds, top, coldness)
+                return int(best_of())
+            top_view[0] = view[best_of()]
+            accumulate(odds, top_scalar, coldness)
             return bisect_right(view, draw * view[-1])
 
         return pick_one
 
     def _accumulate(self, odds: Floats, top: Floats, coldness: Floats | np.float32) -> None:
         """Turn logits, in place, into running sums of their odds."""
-        np.subtract(odds, top, odds)
-        np.multiply(odds, coldness, odds)
-        np.exp(odds, odds)
+        _subtract(odds, top, odds)
+        _multiply(odds, coldness, odds)
+        _exp(odds, odds)
         if self.truncates:
             self._truncate(odds)
-        np.add.accumulate(odds, -1, None, odds)
+        _running_sum(odds, -1, None, odds)
 
     def _truncate(self, odds: Floats) -> None:
         """Apply top-k, top-p and min-p, in that order. The best character's odds are 1."""

@@ -3,6 +3,7 @@
 Shapes: T steps, B rows, V characters, S the sum of the layer widths.
 """
 
+import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -18,6 +19,9 @@ from runtime.weights import Floats
 
 ROWS = 64  # larger batches are no faster a row, so they run in parts of this size
 
+_CORES = os.cpu_count() or 1
+_BYTES_WORTH_A_THREAD = 1_000_000  # with fewer, handing the work over takes longer than doing it
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -28,6 +32,10 @@ class Placement:
 
     def __post_init__(self) -> None:
         check_whole("threads", self.threads, 1, 1024)
+
+    def threads_for(self, step_bytes: int) -> int:
+        """How many threads serve a step that multiplies by this many bytes, over all its rows."""
+        return max(1, min(self.threads, _CORES, step_bytes // _BYTES_WORTH_A_THREAD))
 
     def require_cpu(self, engine: str) -> None:
         if self.device != "cpu":
@@ -44,6 +52,7 @@ class Engine(ABC):
         self.manifest = manifest
         self.description = description  # what runs the file, and where
         self.reset = manifest.alphabet.reset
+        self.vocabulary_size, self.state_size = len(manifest.alphabet), manifest.state_size
 
     @abstractmethod
     def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
@@ -62,7 +71,7 @@ class Engine(ABC):
     def start(self) -> Step:
         """One row, after the start token. With no such token, all characters are equally likely."""
         alphabet = self.manifest.alphabet
-        zero = np.zeros((1, self.manifest.state_size), np.float32)
+        zero = np.zeros((1, self.state_size), np.float32)
         if alphabet.start is None:
             return np.zeros((1, len(alphabet)), np.float32), zero, zero
         return self.step(np.array([alphabet.start], np.int32), zero, zero)
@@ -76,7 +85,7 @@ class Engine(ABC):
 
     def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
         """Feed tokens [T, B]. Logits are [T, B, V] if `every`, else those of the last step only."""
-        kept = np.empty((len(tokens) if every else 1, len(h), len(self.manifest.alphabet)), "f4")
+        kept = np.empty((len(tokens) if every else 1, len(h), self.vocabulary_size), "f4")
         for time, column in enumerate(tokens):
             kept[time if every else 0], h, c = self.advance(column, h, c)
         return kept, h, c

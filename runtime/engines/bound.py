@@ -39,8 +39,9 @@ class Port:
         self.array[: len(values)] = values
 
     def get(self, rows: int) -> Floats:
-        values = self.array[:rows].astype(np.float32)
-        return (values - self.zero_point) * np.float32(self.scale) if self.scale else values
+        if not self.scale:
+            return self.array[:rows].copy()
+        return (self.array[:rows] - np.float32(self.zero_point)) * np.float32(self.scale)
 
 
 class Binding:
@@ -104,7 +105,7 @@ class BoundEngine(Engine):
             return super().read(tokens, h, c, every)
         binding = self._take_row(h, c)
         feed = binding.feed
-        kept = np.empty((len(tokens) if every else 0, len(self.manifest.alphabet)), np.float32)
+        kept = np.empty((len(tokens) if every else 0, self.vocabulary_size), np.float32)
         for time, token in enumerate(tokens[:, 0].tolist()):
             logits = feed(token)
             if every:

@@ -16,7 +16,7 @@ from runtime.model_file import ModelFile
 
 class LiteRTEngine(BoundEngine):
     def __init__(self, file: ModelFile, placement: Placement) -> None:
-        self._file, self._threads = file, placement.threads
+        self._file, self._placement = file, placement
         try:
             with withheld(("INFO: ", "ERROR: ")):  # failures also arrive as exceptions
                 super().__init__(file.manifest, "LiteRT on cpu")
@@ -24,10 +24,11 @@ class LiteRTEngine(BoundEngine):
             raise file.unusable(f"LiteRT says: {error}") from None
 
     def interpreter(self, **options: Any) -> Interpreter:
-        return Interpreter(model_content=self._file.content, num_threads=self._threads, **options)
+        return Interpreter(model_content=self._file.content, **options)
 
     def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
-        interpreter = self.interpreter()
+        threads = self._placement.threads_for(len(self._file.content) * rows)
+        interpreter = self.interpreter(num_threads=threads)
         shapes = contract_shapes(self.manifest, rows)
         inputs = interpreter.get_input_details()
         if rows > 1:

@@ -136,3 +136,14 @@ def test_the_elementary_functions_are_as_close_as_they_claim(fit, within):
     x = x.astype(float)
     np.testing.assert_allclose(found, [1 / (1 + np.exp(-x)), np.tanh(x)], rtol=0, atol=within)
     np.testing.assert_allclose(exp, np.exp(-np.abs(x)), rtol=3e-6)
+
+
+@pytest.mark.parametrize("precision", ["int8", "float32"])
+def test_a_second_thread_changes_no_bit(exported, untrained, precision):
+    path = exported(untrained((500, 390), 70), ".npz", precision)
+
+    def results(g):
+        texts = g.generate_many(["a"] * 7, 40, seed=1), g.generate("b", 200, seed=1)
+        return texts, g.score(texts[1]).tobytes()
+
+    assert results(Generator(path, threads=2)) == results(Generator(path))

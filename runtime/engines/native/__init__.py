@@ -1,127 +1,119 @@
 """The native engine: the whole loop, sampling included, compiled by numba for this CPU."""
 
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runtime.alphabet import Tokens
 from runtime.engines.base import ROWS, Engine, Placement
 from runtime.engines.native.intrinsics import INSTRUCTIONS
-from runtime.engines.native.kernel import Model, Scratch, run
-from runtime.engines.native.tiles import TILE, count_tiles, lay_out
+from runtime.engines.native.kernel import run
+from runtime.engines.native.memory import Array, Scratch, prepare_model, prepare_scratch
+from runtime.engines.native.product import SHARES, assist
 from runtime.manifest import Manifest
 from runtime.model_file import ModelFile
-from runtime.packed import UNIT, Packed
+from runtime.packed import Packed
 from runtime.reference import Step
 from runtime.sampler import Draws, Sampler
 from runtime.weights import Floats
 
 _NO_SAMPLING = (np.empty(0), np.empty(0, np.float32), 0.0)
-_CACHE_LINE = 64
+_BYTES_WORTH_A_WAKE = 1 << 26  # about a millisecond of work
 
 
 class NativeEngine(Engine):
-    def __init__(self, manifest: Manifest, packed: Packed) -> None:
+    def __init__(self, manifest: Manifest, packed: Packed, placement: Placement) -> None:
         super().__init__(manifest, f"native ({INSTRUCTIONS.name})")
-        self._size = len(manifest.alphabet)
-        self._model = _model(packed, self.reset)
+        self._model = prepare_model(packed, self.reset)
+        self._placement = placement
+        self._assistants = ThreadPoolExecutor(max(1, placement.threads - 1))  # started on first use
         self._raw_fields = tuple(self._model._replace(reset=-1))
         self._fields = tuple(self._model)
         self._idle: list[tuple[Any, ...]] = []  # scratch spaces that no call is using
 
     def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
-        logits = np.empty((len(h), self._size), np.float32)
-        return self._run(self._raw_fields, tokens.copy(), logits, h, c, *_NO_SAMPLING)
+        logits, h, c = np.empty((len(h), self.vocabulary_size), np.float32), h.copy(), c.copy()
+        self._run(1, self._raw_fields, tokens.copy(), logits, h, c, *_NO_SAMPLING)
+        return logits, h, c
 
     def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
-        logits = np.empty((tokens.size if every else len(h), self._size), np.float32)
-        _, h, c = self._run(self._fields, tokens.flatten(), logits, h, c, *_NO_SAMPLING)
-        return logits.reshape(-1, len(h), self._size), h, c
+        def read_rows(rows: slice, threads: int) -> Step:
+            fed, own_h, own_c = tokens[:, rows].flatten(), h[rows].copy(), c[rows].copy()
+            logits = np.empty((len(fed) if every else len(own_h), self.vocabulary_size), np.float32)
+            self._run(threads, self._fields, fed, logits, own_h, own_c, *_NO_SAMPLING)
+            return logits.reshape(-1, len(own_h), self.vocabulary_size), own_h, own_c
+
+        logits, h, c = self._spread(read_rows, *tokens.shape)
+        return logits, h, c
 
     def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
         if sampler.truncates:
             return super().write(state, draws, sampler)
-        logits, h, c = state
-        tokens = np.empty(draws.size, np.int32)
-        sampling = draws.flatten(), sampler.mask, float(sampler.coldness)
-        state = self._run(self._fields, tokens, logits.copy(), h, c, *sampling)
-        return tokens.reshape(draws.shape), state
 
-    def _run(
-        self,
-        fields: tuple[Any, ...],
-        tokens: Tokens,
-        logits: Floats,
-        h: Floats,
-        c: Floats,
-        *sampling: Any,
-    ) -> Step:
-        if len(h) > ROWS:
-            raise ValueError(f"the scratch space holds {ROWS} rows, not {len(h)}")
+        def write_rows(rows: slice, threads: int) -> tuple[Array, ...]:
+            logits, h, c = (part[rows].copy() for part in state)
+            tokens = np.empty((len(draws), len(h), 1), np.int32)
+            sampling = draws[:, rows].flatten(), sampler.mask, float(sampler.coldness)
+            self._run(threads, self._fields, tokens.ravel(), logits, h, c, *sampling)
+            return tokens, logits, h, c
+
+        tokens, logits, h, c = self._spread(write_rows, *draws.shape)
+        return tokens[..., 0], (logits, h, c)
+
+    def _spread(
+        self, work: Callable[[slice, int], Sequence[Array]], steps: int, rows: int
+    ) -> Sequence[Array]:
+        """Threads take whole rows where there are enough, else shares of each product.
+
+        `work(rows, threads)` gives arrays whose rows are their last axis but one.
+        """
+        step_bytes = self._model.words.nbytes * rows
+        if self._placement.threads == 1 or step_bytes * steps < _BYTES_WORTH_A_WAKE:
+            return work(slice(None), 1)
+        threads = self._placement.threads_for(step_bytes if rows == 1 else step_bytes * steps)
+        if rows < threads or threads == 1:
+            return work(slice(None), threads)
+        own, *others = starmap(
+            slice, pairwise(rows * part // threads for part in range(threads + 1))
+        )
+        started = [self._assistants.submit(work, part, 1) for part in others]
+        results = [work(own, 1)] + [
+            work(part, 1) if future.cancel() else future.result()
+            for part, future in zip(others, started, strict=True)
+        ]
+        return [np.concatenate(parts, -2) for parts in zip(*results, strict=True)]
+
+    def _run(self, threads: int, fields: tuple[Any, ...], tokens: Tokens, *arrays: Any) -> None:
+        if (rows := len(arrays[1])) > ROWS:
+            raise ValueError(f"the scratch space holds {ROWS} rows, not {rows}")
         try:
             scratch = self._idle.pop()
         except IndexError:
-            scratch = tuple(_scratch(self._model, self._size))
-        h, c = h.copy(), c.copy()
-        run(fields, scratch, tokens, logits, h, c, *sampling)
+            scratch = tuple(prepare_scratch(self._model, self._placement.threads))
+        if threads == 1:
+            run(fields, scratch, tokens, *arrays)
+        else:
+            with self._assisted(scratch, threads):
+                run(fields, scratch, tokens, *arrays)
         self._idle.append(scratch)
-        return logits, h, c
 
-
-def _aligned_zeros(dtype: type, *shape: int) -> NDArray[Any]:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _CACHE_LINE, np.uint8)
-    skipped = -memory.ctypes.data % _CACHE_LINE
-    return memory[skipped : skipped + size].view(dtype).reshape(shape)
-
-
-def _model(packed: Packed, reset: int | None) -> Model:
-    unit = np.float32(1 if packed.output.bits == 32 else UNIT)
-    parts = []
-    for dense, width in zip(packed.layers, packed.widths, strict=True):
-        parts += [(dense, dense.values[:, :-width]), (dense, dense.values[:, -width:])]
-    parts.append((packed.output, packed.output.values))
-
-    laid_out, matrices, used = [], [], 0
-    for dense, values in parts:
-        if not values.size:
-            matrices.append((0, 0, 0, 0, 0))
-            continue
-        tiles, lines = lay_out(values, dense.scale / unit, dense.bits, INSTRUCTIONS)
-        matrices.append((used, *count_tiles(len(values)), lines, dense.bits))
-        laid_out.append(tiles)
-        used += tiles.size
-    return Model(
-        words=np.concatenate(laid_out, out=_aligned_zeros(np.int32, used)),
-        matrices=np.array(matrices, np.int64),
-        edges=np.cumsum([0, *packed.widths], dtype=np.int64),
-        biases=np.concatenate([dense.bias for dense in packed.matrices]),
-        table=np.ascontiguousarray(packed.real_table()),
-        unit=unit,
-        reset=-1 if reset is None else reset,
-    )
-
-
-def _scratch(model: Model, size: int) -> Scratch:
-    """Rows are padded to whole tiles and words, which the kernel reads and writes entire."""
-    _, wide, narrow, lines, _ = model.matrices.T
-    tiles = wide + narrow
-    byte = np.uint8 if INSTRUCTIONS.input_zero else np.int8
-    kind, inputs = (np.float32, lines.max()) if model.unit == 1 else (byte, 8 * lines.max())
-    # The spare cache line keeps rows from falling into the same cache sets.
-    gates = tiles[:-1].max() * TILE + _CACHE_LINE // 4
-    return Scratch(
-        x=_aligned_zeros(kind, ROWS, inputs),
-        previous=_aligned_zeros(kind, ROWS, inputs),
-        offsets=np.zeros(ROWS, np.int32),
-        from_below=_aligned_zeros(np.float32, ROWS, gates),
-        from_self=_aligned_zeros(np.float32, 2, ROWS, gates),
-        logits=_aligned_zeros(np.float32, ROWS, tiles[-1] * TILE),
-        odds=np.zeros(size, np.int32),
-    )
+    @contextmanager
+    def _assisted(self, scratch: tuple[Any, ...], threads: int) -> Iterator[None]:
+        job = Scratch(*scratch).board[0]
+        assist(self._fields, scratch, 0)  # returns at once, but compiled
+        try:
+            job[SHARES] = threads
+            for share in range(1, threads):
+                self._assistants.submit(assist, self._fields, scratch, share)
+            yield
+        finally:
+            job[SHARES] = 0
 
 
 def load(file: ModelFile, placement: Placement) -> Engine:
     placement.require_cpu("native")
-    return NativeEngine(file.manifest, Packed.from_npz(file))
+    return NativeEngine(file.manifest, Packed.from_npz(file), placement)

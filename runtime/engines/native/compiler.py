@@ -21,6 +21,11 @@ def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """A thin helper, whose arguments would cost more to pass than to use."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def entry(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the result on disk."""
     # numba notices changes to the function's own file only. The name brings in its helpers' too.

@@ -83,3 +83,29 @@ def _reinterpret(source: Any, target: Any) -> Any:
 
 float_to_bits = _reinterpret(types.float32, types.int32)
 bits_to_float = _reinterpret(types.int32, types.float32)
+
+
+def _first_element(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+    return context.make_array(signature.args[0])(context, builder, values[0]).data
+
+
+@intrinsic
+def atomic_read(_: Any, array: Any) -> Any:
+    """array[0], with all that its writer stored before it."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        place = _first_element(context, builder, signature, values)
+        return builder.load_atomic(place, "acquire", 8)
+
+    return types.int64(array), emit
+
+
+@intrinsic
+def atomic_swap(_: Any, array: Any, old: Any, new: Any) -> Any:
+    """Set array[0] to `new` if it is `old`, and say whether it was."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        place = _first_element(context, builder, signature, values)
+        return builder.extract_value(builder.cmpxchg(place, *values[1:], "acq_rel", "acquire"), 1)
+
+    return types.boolean(array, types.int64, types.int64), emit

@@ -1,0 +1,111 @@
+"""Our files beside the stock routes: one run, the same threads, interleaved, medians.
+
+python -m benchmarks.speed CHECKPOINT [--models default 1x64 3x768 5387] [--long] [--plot FILE]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+from benchmarks import processes, report
+from benchmarks.features import Job, our_jobs, stock_jobs
+from benchmarks.limits import limit_jobs
+from benchmarks.models import SHAPES, STOCK, build_files, checkpoint_of
+from runtime import Generator
+
+_LONG = 2_000_000
+
+
+def interleaved(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
+    """Median µs a unit. Each round runs every job, so a noisy moment hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds + 1):
+        for name, (call, units) in jobs.items():
+            begin = time.perf_counter()
+            call()
+            if time.perf_counter() - begin < 0.005:
+                begin = time.perf_counter()  # that one only brought the weights into the cache
+                call()
+            times[name].append((time.perf_counter() - begin) / units * 1e6)
+    return {name: statistics.median(own[1:]) for name, own in times.items()}
+
+
+def measure(name: str, given: argparse.Namespace) -> dict[str, report.Table]:
+    files = build_files(checkpoint_of(name, given.checkpoint, given.folder), given.folder)
+    native = files["native int8"][0]
+    writer = Generator(native)
+    # The slow models get shorter texts, which changes no time a character.
+    text = writer.generate(length=2000 if native.stat().st_size < 1e6 else 200, seed=7)
+
+    def table(threads: int, routes: list[str], features: list[str] | None = None) -> report.Table:
+        jobs = {
+            route: stock_jobs(files[route][0], writer.manifest, text, threads)
+            if route in STOCK
+            else our_jobs(files[route][0], text, threads)
+            for route in routes
+        }
+        rows: report.Table = {route: {} for route in routes}
+        for feature in features or jobs["stock LiteRT int8"]:
+            alike = {route: own[feature] for route, own in jobs.items() if feature in own}
+            for route, median in interleaved(alike, given.rounds).items():
+                rows[route][feature] = median
+        return rows
+
+    limits = interleaved(limit_jobs(native), given.rounds)
+    tables = {
+        "one thread, µs": table(1, list(files)),
+        "limits, µs": {limit: {"a character": value} for limit, value in limits.items()},
+        # One route at a time: an engine's idle threads spin, and would slow the next.
+        "two threads, µs": {
+            route: table(2, [route], ["generate", "score", "64 texts"])[route]
+            for route in files
+            if route.endswith("int8")
+        },
+    }
+    if name == "default":
+        characters = "".join(writer.vocabulary)
+        tables["processes"] = {
+            route: {
+                "kB": path.stat().st_size / 1000,
+                "export, s": seconds,
+                **processes.cold_start(path, characters if route in STOCK else None),
+            }
+            for route, (path, seconds) in files.items()
+        }
+    if name == "default" and given.long:
+        (long_text := given.folder / "long.txt").write_text(text * (_LONG // len(text)), "utf-8")
+        tables[f"commands on {_LONG:,} characters"] = {
+            route: processes.long_commands(files[route][0], long_text, _LONG)
+            for route in given.long
+        }
+    return tables
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("checkpoint", type=Path, help="a trained model of the default shape")
+    add("--models", nargs="+", choices=SHAPES, default=["default"])
+    add("--rounds", type=int, default=5)
+    add("--long", nargs="+", metavar="ROUTE", help="also run these routes' commands on a long text")
+    add("--folder", type=Path, default=Path("build/benchmarks"), help="keeps the files built")
+    add("--plot", type=Path, help="draw the default model's times")
+    given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
+    for name in given.models:
+        tables = measure(name, given)
+        (given.folder / f"{name}.json").write_text(json.dumps(tables))
+        for title, rows in tables.items():
+            print(f"\n### {name}: {title}\n\n{report.markdown(rows)}", flush=True)
+        if name == "default" and given.plot:
+            report.plot(tables["one thread, µs"], given.plot)
+
+
+if __name__ == "__main__":
+    main()
