@@ -6,7 +6,7 @@ from typing import Any
 
 from runtime import commands, completion
 from runtime.commands import unescape
-from runtime.console import Arguments, command
+from runtime.console import Arguments, command, typed
 from runtime.engines import ENGINES
 from runtime.generator import DEFAULT_LENGTH, Generator
 from runtime.options import Options
@@ -15,7 +15,7 @@ Add = Callable[..., Any]
 
 
 def _generate(add: Add) -> None:
-    add("--prompt", default="", help="the text to go on from")
+    add("--prompt", type=typed, default="", help="the text to go on from")
     add("--length", type=int, default=DEFAULT_LENGTH, help="characters (default: %(default)s)")
     add("--count", type=int, default=1, help="how many texts, or items of a model of lines")
     add("--temperature", type=float, help=f"0 is greedy (default: {Options.temperature})")
@@ -32,7 +32,7 @@ def _generate(add: Add) -> None:
 
 
 def _complete(add: Add) -> None:
-    add("--prompt", default="", help="the text typed so far")
+    add("--prompt", type=typed, default="", help="the text typed so far")
     add("-n", "--count", dest="n", type=int, default=3, help="suggestions (default: 3)")
     add("--boundary", type=unescape, help="characters that end a suffix (default: a word's end)")
     add("--max-length", type=int, default=completion.MAX_LENGTH, help="(default: %(default)s)")
@@ -41,8 +41,8 @@ def _complete(add: Add) -> None:
 
 def _score(add: Add) -> None:
     add("file", nargs="?", help="a text file of any size (default: standard input)")
-    add("--text", help="score this text, not a file")
-    add("--prompt", default="", help="text that comes before, and is not scored")
+    add("--text", type=typed, help="score this text, not a file")
+    add("--prompt", type=typed, default="", help="text that comes before, and is not scored")
     add("--lines", action="store_true", help="score each line alone, with its line break")
     add("--per-character", action="store_true", help="also list each character's score")
     add("--encoding", help="of the file (default: UTF-8)")

@@ -1,9 +1,11 @@
 """Characters to tokens and back."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +19,23 @@ Tokens = NDArray[np.int32]
 UNKNOWN = "\ufffd"
 LINE_BREAK = "\n"
 
+_MAYBE_MARKS = re.compile(r"[^\0-\u02ff\w]{64,}")  # re has no class for combining marks
+_MOST_HELD = 1 << 16  # marks on one letter, before a stream stops waiting for the last
+
 
 def normalize(text: str, nfc: bool = True) -> str:
     """The form in which a model sees text: line ends as \\n, and NFC."""
     text = text.replace("\r\n", LINE_BREAK).replace("\r", LINE_BREAK)
-    return unicodedata.normalize("NFC", text) if nfc else text
+    if not nfc or text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _MAYBE_MARKS.sub(_sort_marks, text))
+
+
+def _sort_marks(run: re.Match[str]) -> str:
+    """What NFC does first. unicodedata would take quadratic time over it: minutes for a MB."""
+    decomposed = "".join(unicodedata.normalize("NFD", character) for character in run[0])
+    groups = groupby(decomposed, lambda character: unicodedata.combining(character) > 0)
+    return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)
 
 
 def normalize_stream(chunks: Iterable[str], nfc: bool = True) -> Iterator[str]:
@@ -29,9 +43,10 @@ def normalize_stream(chunks: Iterable[str], nfc: bool = True) -> Iterator[str]:
     tail = ""
     for chunk in chunks:
         text = tail + chunk
-        cut = len(text) - 1
-        while cut > 0 and _joins_previous(text[cut - 1], text[cut]):
-            cut -= 1
+        places = range(len(text) - 1, max(len(tail), 1) - 1, -1)  # the tail holds none
+        cut = next((at for at in places if not _joins_previous(text[at - 1], text[at])), 0)
+        if len(text) - cut > _MOST_HELD:
+            cut = len(text)
         tail = text[cut:]
         if cut > 0:
             yield normalize(text[:cut], nfc)
@@ -64,6 +79,8 @@ class Alphabet:
         for character in self.characters:
             if not isinstance(character, str) or len(character) != 1:
                 raise InputError(f"the vocabulary holds {character!r}, which is not one character")
+            if "\ud800" <= character <= "\udfff":
+                raise InputError(f"the vocabulary holds {character!a}, which is half a character")
         if len(set(self.characters)) < len(self):
             raise InputError("the vocabulary holds a character twice")
         for token in (self.start, self.unknown, self.reset):

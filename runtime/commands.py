@@ -11,7 +11,7 @@ from typing import Any
 
 from runtime import known_answers
 from runtime.alphabet import normalize_stream
-from runtime.console import notice, show, table
+from runtime.console import notice, show, table, typed
 from runtime.errors import InputError
 from runtime.files import read_chunks
 from runtime.generator import Generator
@@ -26,7 +26,7 @@ _LINES_AT_ONCE = 1024
 
 def unescape(text: str) -> str:
     r"""Shells make a line break hard to type, so options that name characters take \n and \t."""
-    return re.sub(r"\\[nt\\]", lambda found: _ESCAPES[found[0]], text)
+    return re.sub(r"\\[nt\\]", lambda found: _ESCAPES[found[0]], typed(text))
 
 
 def generate(generator: Generator, given: Namespace) -> None:

@@ -1,10 +1,12 @@
 """What every command shares: its exits, its messages and its output."""
 
+import errno
 import functools
 import io
 import os
 import re
 import sys
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 
 from runtime.errors import CharLSTMError, missing_package
@@ -20,7 +22,10 @@ def command(main: Callable[[Arguments], int | None]) -> Callable[[Arguments], in
     @functools.wraps(main)
     def guarded(arguments: Arguments) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+            if sys.stdout.isatty() and sys.stdout.encoding != "ascii":
+                sys.stdout.reconfigure(errors="replace")  # in the encoding that it is set to
+            else:
+                sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for paths
         try:
             try:
                 status = main(arguments) or 0
@@ -33,12 +38,31 @@ def command(main: Callable[[Arguments], int | None]) -> Callable[[Arguments], in
             return 1
         except KeyboardInterrupt:
             return 130
-        except BrokenPipeError:
+        except MemoryError:
+            notice("error: out of memory. Use a smaller model, or ask for less at once")
+            return 1
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.ENOSPC):
+                raise
             # Python flushes once more at exit, and would complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 0
+            if error.errno == errno.EPIPE:
+                return 0
+            notice("error: the disk is full. Make room, and run the command again")
+            return 1
 
     return guarded
+
+
+def typed(argument: str) -> str:
+    """Text from the command line. Bytes that the locale cannot decode are read as UTF-8."""
+    try:
+        return argument.encode("utf-8", "surrogateescape").decode()
+    except UnicodeError:
+        raise ArgumentTypeError(
+            f"{argument!a} is neither UTF-8 nor in the locale's encoding. "
+            "Set LANG to match the terminal"
+        ) from None
 
 
 def harmless(text: str) -> str:

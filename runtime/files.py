@@ -1,13 +1,14 @@
-"""Reading users' text, and writing files without ever leaving half of one."""
+"""Reading users' text and models, and writing files without ever leaving half of one."""
 
 import codecs
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from runtime.errors import InputError
+from runtime.errors import InputError, ModelError
 
 PathLike = str | os.PathLike[str]
 
@@ -31,12 +32,22 @@ def read_chunks(path: PathLike, encoding: str | None = None) -> Iterator[str]:
             while data := source.read(_CHUNK_BYTES):
                 position += len(data)
                 text = decoder.decode(data)
+                if not encoding and "\0" in text:  # UTF-16 often decodes as UTF-8, into nonsense
+                    raise InputError(
+                        f"{name} holds zero bytes, so it is UTF-16 or not text. Name the file's "
+                        "encoding with --encoding, such as utf-16-le, or utf-8 to keep them"
+                    )
                 yield text.removeprefix("\ufeff") if at_start else text
                 at_start = False
             yield decoder.decode(b"", final=True)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}. Check the path") from None
     except UnicodeError as error:
+        if "BOM" in str(error):
+            raise InputError(
+                f"{name} has no byte-order mark, which {encoding} needs. "
+                f"Give the byte order: --encoding {encoding}-le or {encoding}-be"
+            ) from None
         unread = len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0
         raise InputError(
             f"{name} is not {encoding or 'UTF-8'} text: byte {position - unread:,} does not "
@@ -46,6 +57,23 @@ def read_chunks(path: PathLike, encoding: str | None = None) -> Iterator[str]:
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
     return "".join(read_chunks(path, encoding))
+
+
+def read_model_bytes(path: PathLike, most: int) -> bytes:
+    """A whole file of up to `most` bytes. A device or a pipe might never end, so is not opened."""
+    try:
+        found = Path(path).stat()
+        if not stat.S_ISREG(found.st_mode):
+            kind = "a folder" if stat.S_ISDIR(found.st_mode) else "a device or a pipe"
+            raise ModelError(f"cannot read {path}: it is {kind}. Give the model's file")
+        if found.st_size > most:
+            raise ModelError(
+                f"cannot read {path}: it has {found.st_size:,} bytes, and such a model has "
+                f"{most:,} at most. Check the path"
+            )
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}. Check the path") from None
 
 
 def check_output(output: PathLike, *inputs: PathLike | None) -> None:

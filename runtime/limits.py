@@ -8,6 +8,8 @@ MAX_VOCABULARY = 65_536
 MAX_WIDTH = 8_192  # keeps an int8 dot product over two such layers inside int32
 MAX_LAYERS = 16
 MAX_BATCH = 65_536
+MAX_MODEL_BYTES = 2**31  # of an exported file: ONNX and TFLite cannot hold more
+MAX_CHECKPOINT_BYTES = 2**34  # with the state of its optimizer
 MAX_LENGTH = 10**12  # of a stream, which needs no memory for it
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from runtime.errors import ModelError
-from runtime.files import PathLike
+from runtime.files import PathLike, read_model_bytes
+from runtime.limits import MAX_MODEL_BYTES
 from runtime.manifest import BLANK_DIGEST, FORMAT, Manifest
 
 MANIFEST_ENTRY = "charlstm.json"
@@ -60,10 +61,7 @@ class ModelFile:
                 f"{path} does not end in {', '.join(_SPLITTERS)}, so no engine runs it. "
                 "If it is a checkpoint, export it first: charlstm export CHECKPOINT -o FOLDER"
             )
-        try:
-            return cls.parse(path.read_bytes(), suffix, str(path))
-        except OSError as error:
-            raise ModelError(f"cannot read {path}: {error.strerror}. Check the path") from None
+        return cls.parse(read_model_bytes(path, MAX_MODEL_BYTES), suffix, str(path))
 
     @classmethod
     def parse(cls, content: bytes, suffix: str, name: str) -> Self:

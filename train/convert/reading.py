@@ -2,13 +2,12 @@
 
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
 
 from runtime import reference
 from runtime.errors import InputError, ModelError
-from runtime.files import PathLike
+from runtime.files import PathLike, read_model_bytes
 from train.convert.parts import Refusal, Source
 
 TOLERANCE = 1e-3  # as a share of the largest logit; a misplaced weight errs by far more
@@ -20,12 +19,7 @@ _MAX_UNPACKED_BYTES = 1 << 32
 
 
 def read_model(path: PathLike) -> Source:
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise ModelError(
-            f"cannot read {path}: {error.strerror}. Give a .keras, .h5 or PyTorch file"
-        ) from None
+    data = read_model_bytes(path, _MAX_UNPACKED_BYTES)
     try:
         return _read(data)
     except (Refusal, InputError) as error:
