@@ -15,7 +15,7 @@ from export.recipes import Recipe
 from export.samples import JUDGING_SEED, columns, float_generator, walk
 from runtime import Generator, reference
 from runtime.alphabet import Tokens
-from runtime.manifest import Manifest
+from runtime.manifest import Manifest, Ranges
 from runtime.packed import UNIT
 from runtime.reference import Step
 from runtime.weights import GATES, Floats
@@ -57,10 +57,14 @@ def check_faithful(checkpoint: Checkpoint, generator: Generator) -> Faithfulness
         h, c = tap("unit", h), tap("c", c)  # states that the file can hold
         results: list[Step] = [
             reference.step(weights, tokens, h, c),
-            reference.step(rounded, tokens, h, c, tap),
+            reference.step(
+                rounded, tokens, h, c, lambda kind, v: v if kind == "logits" else tap(kind, v)
+            ),
             generator.engine.step(tokens, h, c),
         ]
-        logits, *states = zip(*results, strict=True)
+        (expected, explained, found), *states = zip(*results, strict=True)
+        shift = _shift(manifest.ranges, explained, found, tap)
+        logits = expected + shift, tap("logits", explained + shift), found
         by_layer = (
             zip(*(np.hsplit(part, edges) for part in state), strict=True) for state in states
         )
@@ -78,6 +82,15 @@ def _share(expected: Floats, explained: Floats, found: Floats) -> float:
             error.max() / (_WORST_FACTOR * allowed.max() + _WORST_FLOOR),
         )
     )
+
+
+def _shift(ranges: Ranges | None, explained: Floats, found: Floats, tap: reference.Tap) -> Any:
+    """What the file adds to each row of logits, as its unsaturated ones tell."""
+    if not (ranges and ranges.shifted):
+        return 0
+    low, high = tap("logits", np.array([-np.inf, np.inf], np.float32))
+    differences = np.ma.array(found - explained, mask=(found < low + 0.01) | (found > high - 0.01))
+    return np.ma.median(differences, 1, keepdims=True).filled(0)
 
 
 def _shared_states(checkpoint: Checkpoint) -> Iterator[tuple[Tokens, Floats, Floats]]:
@@ -99,7 +112,7 @@ def _rounding(manifest: Manifest) -> reference.Tap:
     def on_grid(kind: Any, values: Floats) -> Floats:
         if ranges is None:
             is_rounded = kind == "unit" and manifest.precision != "float32"
-            return np.rint(values * UNIT) / UNIT if is_rounded else values
+            return np.rint(values * UNIT) / np.float32(UNIT) if is_rounded else values
         if kind == "gates":
             return np.hstack(list(map(on_grid, GATES, np.hsplit(values, 4))))
         scale, zero_point = grid_of(kind, activations, ranges)

@@ -17,6 +17,7 @@ from runtime.weights import Floats
 _CLIPPINGS = (1.0, 0.85, 0.72, 0.6, 0.5)  # shares of a row's largest weight that int4 may span
 _INPUT_DAMPING, _OUTPUT_DAMPING = 0.01, 0.4
 _HEADROOM = 1.04  # errors passed down a column push weights a little further out
+_MOST_STEPS = 0.6  # a row's typical error; rounding to nearest leaves 0.29
 _BLOCK = 32
 
 
@@ -30,12 +31,17 @@ def round_with_feedback(exact: Floats, nearest: Dense, seen: Sensitivity) -> Den
         rows, down = _feedback(seen.gradient_products, _OUTPUT_DAMPING)
     ordered = exact[np.ix_(rows, columns)].T
 
-    scales = np.outer(np.float32(_CLIPPINGS), nearest.scale[rows])
+    scales = np.outer(np.array(_CLIPPINGS, np.float32), nearest.scale[rows])
     costs = [_round(ordered, scale, across, None)[1] for scale in scales]
     scale = np.choose(np.argmin(costs, 0), scales) * np.float32(_HEADROOM)
     values = np.empty_like(nearest.values)
     values[np.ix_(rows, columns)] = _round(ordered, scale, across, down)[0].T
     scale = scale[np.argsort(rows)]
+    # A row that strays far suits the sample alone, and would fail on other inputs.
+    strays = (
+        np.sqrt(np.square(exact - values * scale[:, None]).mean(1)) > _MOST_STEPS * nearest.scale
+    )
+    values[strays], scale[strays] = nearest.values[strays], nearest.scale[strays]
     return Dense(values, scale, nearest.bias + (exact - values * scale[:, None]) @ mean, 4)
 
 

@@ -135,13 +135,17 @@ def _figures(expected: Step, found: Step, targets: Tokens) -> Floats:
 
 
 def _summary(figures: Floats, same_greedy_text: bool) -> LongRun:
-    loss, float_loss, diverged, same_top, *errors = figures.astype(np.float64)
+    loss, float_loss, diverged, same_top, logits, h, c = figures.astype(np.float64)
     return LongRun(
-        len(loss),
-        float(loss.mean()),
-        float((loss - float_loss).mean()),
-        *(float(part.mean()) for part in (diverged, diverged[:_WINDOW], diverged[-_WINDOW:])),
-        float(same_top.mean()),
-        same_greedy_text,
-        *(float(error.max()) for error in errors),
+        characters=len(loss),
+        loss=float(loss.mean()),
+        loss_change=float((loss - float_loss).mean()),
+        divergence=float(diverged.mean()),
+        first_divergence=float(diverged[:_WINDOW].mean()),
+        last_divergence=float(diverged[-_WINDOW:].mean()),
+        same_top=float(same_top.mean()),
+        same_greedy_text=same_greedy_text,
+        logits_error=float(logits.max()),
+        h_error=float(h.max()),
+        c_error=float(c.max()),
     )

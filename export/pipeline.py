@@ -7,9 +7,9 @@ import numpy as np
 from export.draft import Draft
 from export.faithful import check_faithful
 from export.quantization import pack, pack_with_feedback
-from export.ranges import choose_ranges
+from export.ranges import with_ranges
 from export.recipes import Recipe
-from export.samples import CALIBRATION_SEED, columns, float_generator
+from export.samples import CALIBRATION_SEED, columns
 from runtime import Generator, known_answers
 from runtime.engines.base import Engine
 from runtime.errors import ModelError
@@ -76,8 +76,7 @@ def _quantized(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Draf
     if recipe.activations == "float":
         return draft
     tokens = columns(checkpoint, text, _CALIBRATION_STEPS, _RANGE_ROWS, CALIBRATION_SEED)
-    ranges, _ = choose_ranges(draft, float_generator(checkpoint), tokens)
-    return replace(draft, manifest=replace(manifest, ranges=ranges))
+    return with_ranges(draft, checkpoint, tokens)
 
 
 def _known_answers(draft: Draft) -> KnownAnswers:

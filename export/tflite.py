@@ -75,6 +75,11 @@ def main(arguments: Arguments) -> None:
     report(paths[0])
     if needs:
         show("\n".join([*map(str, paths[1:]), needs]))
+    elif given.precision == "int4":
+        notice(
+            "int4 needs a recent engine: LiteRT 2.5 and TensorFlow 2.22 run it, "
+            "tflite-runtime 2.14 does not"
+        )
     elif given.target == "ethos-u":
         notice(
             "this file is Vela's input. To compile it and get C sources, name your NPU: "

@@ -56,6 +56,7 @@ class Ranges:
     gates: list[float]  # ± this, for i, f, o and g
     c: float  # ± this
     logits: list[float]  # lowest and highest
+    shifted: bool = False  # a row's logits differ from the float model's by some one amount
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def pack_nibbles(values: NDArray[np.int8]) -> NDArray[np.uint8]:
     """Two int4 values a byte along the last axis, the first in the low half."""
     padding = [(0, 0)] * (values.ndim - 1) + [(0, values.shape[-1] % 2)]
     nibbles = np.pad(values, padding).view(np.uint8) & 15
-    return nibbles[..., 0::2] | nibbles[..., 1::2] << 4
+    return (nibbles[..., 0::2] | nibbles[..., 1::2] << 4).astype(np.uint8)
 
 
 def _unpack_nibbles(packed: NDArray[np.uint8], count: int) -> NDArray[np.int8]:
@@ -74,7 +74,7 @@ class Packed:
     def unpack(self) -> Weights:
         """The float weights that these numbers stand for."""
         table = self.real_table()
-        layers = []
+        layers: list[Layer] = []
         for dense, width in zip(self.layers, self.widths, strict=True):
             real = dense.real()
             from_below = table.T if self.folded and not layers else real[:, :-width]

@@ -25,17 +25,17 @@ class Outputs:
         self._plot = options.plot
         self._keep_earlier = not (options.resume or options.overwrite)
         if self.path is not None:
-            _check_writable(self.path, inputs)
+            check_writable(self.path, inputs)
             check_output(_metrics_path(self.path), *inputs)
         if self._plot is not None:
-            _check_writable(Path(self._plot), inputs)
+            check_writable(Path(self._plot), inputs)
             _check_plot(Path(self._plot), self.path)
 
     def save(self, checkpoint: Checkpoint) -> None:
         history = checkpoint.training["history"]
         if self.path is not None:
             if self._keep_earlier and self.path.exists():
-                _copy_aside(self.path)
+                copy_aside(self.path)
             self._keep_earlier = False
             checkpoint.save(self.path)
             with replacing(_metrics_path(self.path)) as scratch:
@@ -48,7 +48,7 @@ def _metrics_path(checkpoint: Path) -> Path:
     return checkpoint.with_suffix(".metrics.jsonl")
 
 
-def _check_writable(path: Path, inputs: Sequence[PathLike]) -> None:
+def check_writable(path: Path, inputs: Sequence[PathLike]) -> None:
     check_output(path, *inputs)
     folder = next(parent for parent in path.resolve().parents if os.path.exists(parent))  # noqa: PTH110
     if not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -64,7 +64,7 @@ def _check_plot(path: Path, checkpoint: Path | None) -> None:
         raise InputError(f"--plot and the checkpoint are both {path}. Choose another name")
 
 
-def _copy_aside(path: Path) -> None:
+def copy_aside(path: Path) -> None:
     names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
     copy = next(name for name in names if not name.exists())
     with replacing(copy) as scratch:

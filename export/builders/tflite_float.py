@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from export.builders.flatbuffer import Flatbuffer, Grid, Tensor
 from export.graph import Kind
@@ -17,10 +18,10 @@ _OPS: dict[str, tuple[str | None, dict[str, int]]] = {
     "CONCATENATION": ("ConcatenationOptions", {"int8": 2, "int16": 3}),
     "DEQUANTIZE": (None, {"int8": 2}),
     "FULLY_CONNECTED": ("FullyConnectedOptions", {"int8": 4, "int16": 7}),
-    "GATHER": ("GatherOptions", {"int8": 2}),
+    "GATHER": ("GatherOptions", {"int8": 2, "int16": 4}),
     "LOGISTIC": (None, {"int8": 2, "int16": 3}),
     "MUL": ("MulOptions", {"int8": 2, "int16": 4}),
-    "QUANTIZE": (None, {"int8": 2, "int32": 2}),
+    "QUANTIZE": (None, {"int8": 2}),
     "SPLIT": ("SplitOptions", {"int8": 2, "int16": 4}),
     "SPLIT_V": ("SplitVOptions", {"int8": 2}),
     "SUB": ("SubOptions", {}),
@@ -55,17 +56,17 @@ class FloatBuilder:
     def outputs(self, logits: Tensor, h: Tensor, c: Tensor) -> None:
         self.file.name_ports(OUTPUTS, [logits, h, c])
 
-    def gather(self, token: Tensor, packed: Packed, grid: Grid | None) -> Tensor:
-        table = self.file.constant(packed.table, grid)
+    def gather(self, token: Tensor, rows: NDArray[Any], grid: Grid | None) -> Tensor:
+        table = self.file.constant(rows, grid)
         return self.op(
             "GATHER", [table, token], self.file.variable(table.shape[1:], table.dtype, grid)
         )
 
     def lookup(self, token: Tensor, packed: Packed) -> Tensor:
         if packed.table.dtype == np.float32:
-            return self.gather(token, packed, None)
+            return self.gather(token, packed.table, None)
         largest = packed.table_scale.max()
-        row = self.gather(token, packed, Grid(largest))
+        row = self.gather(token, packed.table, Grid(largest))
         real = self.op("DEQUANTIZE", [row], self.tensor(row.shape[1], "unit"))
         return self._scaled(real, packed.table_scale / largest)
 

@@ -44,10 +44,12 @@ class IntegerBuilder(FloatBuilder):
         if not self._recipe.gather:
             table = Dense(packed.table.T, packed.table_scale, np.zeros(columns, np.float32), 8)
             return self._product(self._one_hot(token, size), table, "unit")
-        row = self.gather(token, packed, Grid(packed.table_scale[0]))
-        if self._recipe.activations == "int8":
-            return row
-        return self.op("QUANTIZE", [row], self.tensor(columns, "unit"))  # no int16 GATHER on Micro
+        scale, wide = packed.table_scale[0], self._recipe.activations == "int16"
+        # tflite-runtime 2.14 cannot widen int8 to int16, and TFLite Micro cannot gather int16.
+        if wide and self._recipe.target != "micro":
+            return self.gather(token, packed.table.astype(np.int16) << 8, Grid(scale / 256))
+        row = self.gather(token, packed.table, Grid(scale))
+        return self.op("QUANTIZE", [row], self.tensor(columns, "unit")) if wide else row
 
     def _one_hot(self, token: Tensor, size: int) -> Tensor:
         """relu(1 - (token - arange)²), for NPUs that have no GATHER. The square may saturate."""

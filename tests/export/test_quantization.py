@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from export.feedback import round_with_feedback
+from export.parity import check_parity
 from export.quantization import pack, round_to_nearest
 from export.recipes import Recipe
 from export.sensitivity import Sensitivity
@@ -71,3 +72,15 @@ def test_every_form_of_the_first_layer_keeps_the_scores(
     )
     text = exact.generate(length=200, seed=0, temperature=2)
     np.testing.assert_allclose(stored.score(text), exact.score(text), atol=within)
+
+
+def test_int8_logits_are_shifted_where_that_makes_their_steps_finer(exported, untrained, tmp_path):
+    checkpoint = Checkpoint.load(untrained((24,), 300, gain=0.8))
+    checkpoint.weights.output[:] += 20  # moves all of a step's logits alike, and far
+    Checkpoint(checkpoint.weights, checkpoint.alphabet).save(path := tmp_path / "wandering.pt")
+    file = exported(path, ".tflite", "int8", "int8")
+    ranges = Generator(file).manifest.ranges
+    assert ranges.shifted
+    assert ranges.logits[1] - ranges.logits[0] < 12
+    (verdict,) = check_parity(path, file, length=500)
+    assert verdict.failures == []

@@ -16,7 +16,7 @@ from train.convert import vocabulary
 from train.convert.losses import Losses, frequency_loss, measure
 from train.convert.parts import Source, Unverifiable
 from train.convert.reading import difference_from_framework, read_model
-from train.outputs import _check_writable, _copy_aside
+from train.outputs import check_writable, copy_aside
 
 _USUAL_WINDOW = 100
 _MAX_WINDOW = 10_000
@@ -53,7 +53,7 @@ class Request:
             check_whole("--steps", self.steps, 1, 10**12)
         if self.output is not None:
             inputs = (self.model, self.vocabulary, self.vocabulary_from, self.text)
-            _check_writable(Path(self.output), [path for path in inputs if path is not None])
+            check_writable(Path(self.output), [path for path in inputs if path is not None])
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def run(request: Request) -> Conversion:
 
     if request.output is not None:
         if Path(request.output).exists() and not request.overwrite:
-            _copy_aside(Path(request.output))
+            copy_aside(Path(request.output))
         checkpoint.save(request.output)
     return Conversion(checkpoint, source.framework, difference, source.assumed, converted, adapted)
 

@@ -52,7 +52,7 @@ def activations(fit: Fit) -> tuple[Activation, Activation]:
 
 def _stretched(fit: Fit, factor: float) -> Activation:
     """factor * tanh(factor * x), with the factors folded into the coefficients."""
-    powers = factor ** (2.0 * np.arange(len(fit.above))[::-1])
+    powers = np.power(factor, 2.0 * np.arange(len(fit.above))[::-1])
     leading = fit.below[0] * powers[0]  # divided out, which saves a multiplication
     above = tuple(f32(value) for value in fit.above * powers * factor**2 / leading)
     below = tuple(f32(value) for value in fit.below * powers / leading)

@@ -3,14 +3,15 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from runtime.engines.native.instructions import best_for_target
 from runtime.engines.native.tiles import NARROW_TILE, TILE, emit_product
 
 INSTRUCTIONS = best_for_target()
+
+intrinsic: Any = extending.intrinsic  # its stubs keep the first parameter, which callers omit
 
 
 def _product(row_count: int, width: int, backward: bool = False) -> Any:

@@ -45,7 +45,7 @@ def _work(
         for row in range(rows):
             inputs, total = x[row, : lines * 8 if bits == 4 else 0], 0
             for index in range(len(inputs)):
-                total += np.int32(inputs[index])
+                total += inputs[index]
             offsets[row] = -INT4_OFFSET * total
         for other in range(1, shares):
             atomic_swap(board[other], _DONE, _OFFERED)
