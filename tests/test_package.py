@@ -74,6 +74,12 @@ def test_a_file_loads_its_own_engine_alone(exported, untrained, suffix, engine):
     assert loaded & (HEAVY | {"train", "export"}) == {engine}
 
 
+def test_onnx_runtime_keeps_no_telemetry(exported, untrained, tmp_path):
+    command = [SCRIPT, "check", exported(untrained(), ".onnx")]
+    subprocess.run(command, env={"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_public_names():
     public = {
         "runtime": ["CharLSTMError", "Generator", "Score", "State"],

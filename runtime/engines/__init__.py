@@ -1,11 +1,15 @@
 """The table of engines. Each is imported only when a file needs it."""
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 
 from runtime.engines.base import Engine, Placement
 from runtime.errors import InputError, missing_package
 from runtime.model_file import ModelFile
+
+# Unless this is set before it loads, ONNX Runtime stores a device id and reports to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # name: the suffix that it runs. The module of that name has `load(file, placement) -> Engine`.
 ENGINES = {"onnxruntime": ".onnx", "litert": ".tflite", "native": ".npz", "numpy": ".npz"}
