@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
 DEMO := artifacts/demo
 
-.PHONY: demo test test-devices lint
+.PHONY: demo test test-devices test-install lint
 
 demo: .venv/has-export artifacts/demo.txt
 	$(BIN)/python -m train "$(CORPUS)" -o $(DEMO).pt --minutes $(MINUTES) --overwrite
@@ -24,6 +24,10 @@ test-devices: .venv/has-dev
 	tests/devices/install.sh
 	tests/examples/install.sh
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m devices
+
+# The built package in clean environments. The oldest torch brings CUDA: about 10 GB of scratch.
+test-install: .venv/has-dev
+	$(BIN)/python -m pytest -q -m install tests/install
 
 lint: .venv/has-dev
 	$(BIN)/ruff check
