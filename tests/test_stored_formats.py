@@ -1,0 +1,71 @@
+"""Files that earlier releases wrote still open, and mean the same. fixtures/make.py wrote them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from export.samples import float_generator
+from runtime import Generator, State, known_answers
+from runtime.engines import ENGINES
+from train import train
+from train.checkpoint import Checkpoint
+
+FIXTURES = Path(__file__).with_name("fixtures")
+RELEASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json"))
+MODELS = [
+    (path.parent.name, path.name, engine)
+    for engine, suffix in ENGINES.items()
+    for path in sorted(FIXTURES.glob(f"*/*{suffix}"))
+]
+
+
+def expected_of(release):
+    return json.loads((FIXTURES / release / "expected.json").read_text())
+
+
+def test_no_stored_file_is_lost():
+    assert "0.1.0" in RELEASES
+    for release in RELEASES:
+        found = {name for owner, name, _ in MODELS if owner == release}
+        assert found | {"checkpoint.pt"} == set(expected_of(release)["scores"])
+
+
+@pytest.mark.parametrize(("release", "name", "engine"), MODELS)
+def test_a_model_scores_as_it_did(release, name, engine):
+    expected, g = expected_of(release), Generator(FIXTURES / release / name, engine=engine)
+    assert g.manifest.model_id == expected["model_id"]
+    error, tolerance = known_answers.deviation(g.engine)
+    assert error <= tolerance
+    # Engines and CPUs round activations differently. The file says how far that moves a logit,
+    # and a score is the difference of two.
+    scores = g.score(expected["prompt"] + expected["text"])
+    np.testing.assert_allclose(scores, expected["scores"][name], atol=2 * tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_checkpoint_and_a_state_score_as_they_did(release):
+    expected, checkpoint = (
+        expected_of(release),
+        Checkpoint.load(FIXTURES / release / "checkpoint.pt"),
+    )
+    assert checkpoint.model_id == expected["model_id"]
+    g, scores = float_generator(checkpoint), expected["scores"]["checkpoint.pt"]
+    assert g.score(expected["prompt"] + expected["text"]) == pytest.approx(scores, abs=1e-4)
+    state = State.from_bytes((FIXTURES / release / "prompt.state").read_bytes())
+    after_prompt = scores[len(expected["prompt"]) :]
+    assert g.score(expected["text"], state=state) == pytest.approx(after_prompt, abs=1e-4)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_checkpoints_run_resumes(release, tmp_path):
+    path = shutil.copy(FIXTURES / release / "checkpoint.pt", tmp_path)
+    before = Checkpoint.load(path).training
+    steps = before["steps"] + 5
+    corpus = FIXTURES / release / "corpus.txt"
+    after = train(corpus, path, resume=True, steps=steps, threads=1, quiet=True).training
+    assert after["steps"] == steps
+    assert after["history"][:-1] == before["history"]
+    assert after["history"][-1]["val_loss"] == pytest.approx(before["loss"], abs=0.05)
