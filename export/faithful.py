@@ -112,7 +112,7 @@ def _rounding(manifest: Manifest) -> reference.Tap:
     def on_grid(kind: Any, values: Floats) -> Floats:
         if ranges is None:
             is_rounded = kind == "unit" and manifest.precision != "float32"
-            return np.rint(values * UNIT) / np.float32(UNIT) if is_rounded else values
+            return (np.rint(values * UNIT) / UNIT).astype(np.float32) if is_rounded else values
         if kind == "gates":
             return np.hstack(list(map(on_grid, GATES, np.hsplit(values, 4))))
         scale, zero_point = grid_of(kind, activations, ranges)
