@@ -3,6 +3,7 @@
 Shapes: T steps, B rows, R = T * B, V characters, S the sum of the layer widths.
 """
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from runtime.engines.native.tiles import TILE, count_tiles, lay_out
 from runtime.packed import UNIT, Packed
 from runtime.weights import Floats
 
-_CACHE_LINE = 64
+_CACHE_LINE, _HUGE_PAGE = 64, 1 << 21
 
 Array = NDArray[Any]
 
@@ -49,6 +50,20 @@ def _aligned_zeros(dtype: type, *shape: int) -> NDArray[Any]:
     return memory[skipped : skipped + size].view(dtype).reshape(shape)
 
 
+def _in_huge_pages(*arrays: Array) -> list[Array]:
+    """Copies that lie together in physical memory, and so spread evenly over the cache's sets.
+
+    NumPy asks Linux for huge pages for any allocation of 4 MB. Pages never touched cost nothing.
+    """
+    sizes = [-(-array.nbytes // _CACHE_LINE) * _CACHE_LINE for array in arrays]
+    memory = np.empty(sum(sizes) + 2 * _HUGE_PAGE, np.uint8)
+    starts = accumulate(sizes, initial=-memory.ctypes.data % _HUGE_PAGE)
+    copies = [np.ndarray(a.shape, a.dtype, memory, start) for a, start in zip(arrays, starts)]
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[...] = array
+    return copies
+
+
 def prepare_model(packed: Packed, reset: int | None) -> Model:
     unit = np.float32(1 if packed.output.bits == 32 else UNIT)
     parts = []
@@ -65,12 +80,14 @@ def prepare_model(packed: Packed, reset: int | None) -> Model:
         matrices.append((used, *count_tiles(len(values)), lines, dense.bits))
         laid_out.append(tiles)
         used += tiles.size
+    biases = np.concatenate([dense.bias for dense in packed.matrices])
+    words, biases, table = _in_huge_pages(np.concatenate(laid_out), biases, packed.real_table())
     return Model(
-        words=np.concatenate(laid_out, out=_aligned_zeros(np.int32, used)),
+        words=words,
         matrices=np.array(matrices, np.int64),
         edges=np.cumsum([0, *packed.widths], dtype=np.int64),
-        biases=np.concatenate([dense.bias for dense in packed.matrices]),
-        table=np.ascontiguousarray(packed.real_table()),
+        biases=biases,
+        table=table,
         unit=unit,
         reset=-1 if reset is None else reset,
     )

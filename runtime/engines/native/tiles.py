@@ -7,6 +7,7 @@ A word holds 1 float32, 4 int8 or 8 int4 weights of consecutive inputs.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from runtime.weights import Floats
 TILE, NARROW_TILE = 64, 16
 HEADER_LINES = 2
 INT4_OFFSET = 8  # int4 weights are stored unsigned, which saves extending their sign
+
+# Each load then strides by 1 kB. LLVM would choose 2 kB, which AMD's prefetcher follows less well.
+_UNROLLED_LINES = 4
 
 _F32, _I64 = ir.FloatType(), ir.IntType(64)
 
@@ -82,21 +86,29 @@ def emit_product(
         single = builder.insert_element(ir.Constant(words, ir.Undefined), scalar, I32(0))
         return builder.shuffle_vector(single, single, constant(words, 0))
 
-    def accumulate(total: ir.Value, weights: ir.Value, inputs: list[ir.Value]) -> ir.Value:
-        if bits == 32:
-            factors = (builder.bitcast(vector, floats) for vector in (weights, inputs[0]))
-            return call(builder, f"llvm.fmuladd.v{lanes}f32", floats, *factors, total)
+    def accumulate(chains: list[ir.Value], weights: ir.Value, inputs: list[ir.Value]) -> None:
         parts = [weights]
         if bits == 4:
             shifted = builder.lshr(weights, constant(words, 4))
             parts = [builder.and_(half, constant(words, 0x0F0F0F0F)) for half in (weights, shifted)]
-        return instructions.dot(builder, total, list(zip(inputs, parts, strict=True)))
+        pairs = list(zip(inputs, parts, strict=True))
+        for number, chain in enumerate(chains):
+            total = builder.load(chain)
+            if bits == 32:
+                factors = (builder.bitcast(vector, floats) for vector in pairs[0])
+                total = call(builder, f"llvm.fmuladd.v{lanes}f32", floats, *factors, total)
+            else:
+                total = instructions.dot(builder, total, pairs[number :: len(chains)])
+            builder.store(total, chain)
 
+    per_line = 2 if bits == 4 else 1  # words of input
+    # With few sums, each would wait for its own last addition. Then each half gets its own.
+    count = per_line if len(rows) * len(columns) <= 4 else 1
+    zero = constant(sums_type, 0)
     sums = [
-        [cgutils.alloca_once_value(builder, constant(sums_type, 0)) for column in columns]
+        [[cgutils.alloca_once_value(builder, zero) for _ in range(count)] for _ in columns]
         for _ in rows
     ]
-    per_line = 2 if bits == 4 else 1  # words of input
     with cgutils.for_range(builder, lines) as loop:
         number = builder.sub(builder.sub(lines, _I64(1)), loop.index) if backward else loop.index
         line = at(tile, builder.mul(builder.add(number, _I64(HEADER_LINES)), _I64(width)), I32)
@@ -105,14 +117,24 @@ def emit_product(
         for (source, _, _), slots in zip(rows, sums, strict=True):
             here = at(source, first_word, I32)
             inputs = [spread(load(here, word, I32)) for word in range(per_line)]
-            for slot, vector in zip(slots, weights, strict=True):
-                builder.store(accumulate(builder.load(slot), vector, inputs), slot)
+            for chains, vector in zip(slots, weights, strict=True):
+                accumulate(chains, vector, inputs)
+        body = builder.block
+    _unroll(body.terminator, _UNROLLED_LINES if len(rows) == 1 else 1)
 
     for (_, offset, outputs), slots in zip(rows, sums, strict=True):
-        for slot, column in zip(slots, columns, strict=True):
-            total = builder.load(slot)
+        for chains, column in zip(slots, columns, strict=True):
+            total = reduce(builder.add, map(builder.load, chains))
             if bits != 32:
                 start = builder.add(load(tile, column, words), spread(offset))
                 total = builder.sitofp(builder.add(total, start), floats)
             scaled = builder.fmul(total, load(tile, width + column, floats))
             builder.store(scaled, at(outputs, column, floats), align=4)
+
+
+def _unroll(back_edge: ir.Instruction, times: int) -> None:
+    module = back_edge.module
+    hint = module.add_metadata(["llvm.loop.unroll.count", I32(times)])
+    loop = ir.MDValue(module, [], str(len(module.metadata)))
+    loop.operands = loop, hint  # LLVM tells loops apart by nodes that refer to themselves
+    back_edge.set_metadata("llvm.loop", loop)
