@@ -8,6 +8,7 @@ import json
 import os
 import statistics
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -43,29 +44,32 @@ def measure(name: str, given: argparse.Namespace) -> dict[str, report.Table]:
     # The slow models get shorter texts, which changes no time a character.
     text = writer.generate(length=2000 if native.stat().st_size < 1e6 else 200, seed=7)
 
-    def table(threads: int, routes: list[str], features: list[str] | None = None) -> report.Table:
-        jobs = {
-            route: stock_jobs(files[route][0], writer.manifest, text, threads)
-            if route in STOCK
-            else our_jobs(files[route][0], text, threads)
-            for route in routes
-        }
-        rows: report.Table = {route: {} for route in routes}
-        for feature in features or jobs["stock LiteRT int8"]:
+    def jobs_of(route: str, threads: int) -> dict[str, Job]:
+        if route in STOCK:
+            return stock_jobs(files[route][0], writer.manifest, text, threads)
+        return our_jobs(files[route][0], text, threads)
+
+    def table(jobs: dict[str, dict[str, Job]], features: Iterable[str]) -> report.Table:
+        rows: report.Table = {route: {} for route in jobs}
+        for feature in features:
             alike = {route: own[feature] for route, own in jobs.items() if feature in own}
             for route, median in interleaved(alike, given.rounds).items():
                 rows[route][feature] = median
         return rows
 
-    limits = interleaved(limit_jobs(native), given.rounds)
+    def gain_from_second_thread(route: str) -> dict[str, float]:
+        """One route at a time: an engine's idle threads spin, and would slow the next."""
+        pair = {"one": jobs_of(route, 1), "two": jobs_of(route, 2)}
+        one, two = table(pair, ["generate", "score", "64 texts"]).values()
+        return {feature: one[feature] / two[feature] for feature in one}
+
+    jobs = {route: jobs_of(route, 1) for route in files} | limit_jobs(native)
+    times = table(jobs, jobs["stock LiteRT int8"])
     tables = {
-        "one thread, µs": table(1, list(files)),
-        "limits, µs": {limit: {"a character": value} for limit, value in limits.items()},
-        # One route at a time: an engine's idle threads spin, and would slow the next.
-        "two threads, µs": {
-            route: table(2, [route], ["generate", "score", "64 texts"])[route]
-            for route in files
-            if route.endswith("int8")
+        "one thread, µs": times,
+        "times as fast as the peer": report.against_peers(times),
+        "times as fast on two threads": {
+            route: gain_from_second_thread(route) for route in files if route.endswith("int8")
         },
     }
     if name == "default":
@@ -92,7 +96,7 @@ def main() -> None:
     add = parser.add_argument
     add("checkpoint", type=Path, help="a trained model of the default shape")
     add("--models", nargs="+", choices=SHAPES, default=["default"])
-    add("--rounds", type=int, default=5)
+    add("--rounds", type=int, default=15)
     add("--long", nargs="+", metavar="ROUTE", help="also run these routes' commands on a long text")
     add("--folder", type=Path, default=Path("build/benchmarks"), help="keeps the files built")
     add("--plot", type=Path, help="draw the default model's times")

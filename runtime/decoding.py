@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from runtime.alphabet import Alphabet
+from runtime.draws import draws_at, keys_of
 from runtime.engines.base import Engine
 from runtime.errors import InputError
 from runtime.options import Options
 from runtime.reference import Step, log_softmax
 from runtime.sampler import Sampler
 from runtime.weights import Floats
-
-_BLOCK_STEPS = 1024  # over all rows; Ctrl-C is noticed between blocks
 
 
 class Decoder:
@@ -32,31 +31,29 @@ class Decoder:
 
         A row's draws depend on the seed and on its repetition alone, never on the block sizes.
         """
-        seed = self._options.seed
-        rows = [
-            _Row(index, None if seed is None else (seed, repetition), self._stops)
-            for index, repetition in enumerate(repetitions)
-        ]
-        left = self._options.length
-        block = _BLOCK_STEPS if eager and not self._stops else 4 if eager else 1
-        while rows and left:
-            steps = 1 if self._looks_back else min(block, left, max(1, _BLOCK_STEPS // len(rows)))
-            block, left = 2 * steps, left - steps
+        rows = [_Row(index, self._stops) for index in range(len(repetitions))]
+        keys, length = keys_of(self._options.seed, repetitions), self._options.length
+        done, block = 0, length if eager and not self._stops else 4 if eager else 1
+        while rows and done < length:
+            most = 1 if self._looks_back else max(1, self._engine.block_steps // len(rows))
+            steps = min(block, most, length - done)
+            block, done = 2 * steps, done + steps
             if self._looks_back:
                 logits, h, c = state
                 state = np.array(list(map(self._adjust, rows, log_softmax(logits)))), h, c
-            draws = np.array([row.random.random(steps) for row in rows]).T
+            draws = draws_at(keys, done - steps, done)
             tokens, state = self._engine.write(state, draws, self._sampler)
 
-            for row, column in zip(rows, tokens.T, strict=True):
-                text = self._alphabet.decode(column)
+            written = self._alphabet.decode(tokens)
+            for place, row in enumerate(rows):
+                text = written[place :: len(rows)]
                 if self._looks_back:
                     row.history += text
-                if piece := row.release(text, final=not left):
+                if piece := row.release(text, done == length) if self._stops else text:
                     yield row.index, piece
-            if any(row.stopped for row in rows):
+            if self._stops and any(row.stopped for row in rows):
                 live = [place for place, row in enumerate(rows) if not row.stopped]
-                rows = [rows[place] for place in live]
+                rows, keys = [rows[place] for place in live], keys[live]
                 state = state[0][live], state[1][live], state[2][live]
 
     def _adjust(self, row: "_Row", logits: Floats) -> Floats:
@@ -82,17 +79,14 @@ class Decoder:
 class _Row:
     """One text being written. It holds back what may turn out to begin a stop string."""
 
-    def __init__(self, index: int, seed: tuple[int, int] | None, stops: Sequence[str]) -> None:
+    def __init__(self, index: int, stops: Sequence[str]) -> None:
         self.index = index
-        self.random = np.random.default_rng(seed)
         self.history = ""
         self.stopped = False
         self._stops = stops
         self._held = ""
 
     def release(self, text: str, final: bool) -> str:
-        if not self._stops:
-            return text
         text = self._held + text
         # The stop that ends first wins, as it would if characters came one at a time.
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]

@@ -114,7 +114,7 @@ class Generator:
         **options: Unpack[OptionFields],
     ) -> str:
         """What follows the prompt: `length` characters, or those before a stop string."""
-        return self.generate_many([prompt], length, state=state, **options)[0]
+        return "".join(self._pieces(prompt, state, Options(length, **options), eager=True))
 
     def stream(
         self,
@@ -125,9 +125,7 @@ class Generator:
         **options: Unpack[OptionFields],
     ) -> Iterator[str]:
         """The text of `generate`, lazily, in pieces."""
-        decoder = Decoder(self.engine, Options(length, **options))
-        pieces = decoder.run(self._after(state, [prompt]), [0], eager=False)
-        return (piece for _, piece in pieces)
+        return self._pieces(prompt, state, Options(length, **options), eager=False)
 
     def generate_many(
         self,
@@ -195,6 +193,12 @@ class Generator:
     @cached_property
     def _word_end(self) -> Boundary:
         return Boundary.of(self.manifest.alphabet, None)
+
+    def _pieces(
+        self, prompt: str, state: State | None, options: Options, eager: bool
+    ) -> Iterator[str]:
+        pieces = Decoder(self.engine, options).run(self._after(state, [prompt]), [0], eager)
+        return (piece for _, piece in pieces)
 
     def _normalize_many(self, texts: Sequence[str]) -> list[str]:
         if isinstance(texts, str):

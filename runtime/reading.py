@@ -12,7 +12,6 @@ from runtime.engines.base import Engine
 from runtime.reference import Step, log_softmax
 from runtime.weights import Floats
 
-_BLOCK_STEPS = 1024  # Ctrl-C is noticed between blocks
 _BLOCK_LOGITS = 1 << 18
 
 
@@ -54,7 +53,7 @@ def read(
     """
     log_probs, h, c = start
     scores = [np.empty(len(text) if scoring else 0, np.float32) for text in texts]
-    steps = max(1, min(_BLOCK_STEPS, _BLOCK_LOGITS // log_probs.shape[1]))
+    steps = max(1, min(engine.block_steps, _BLOCK_LOGITS // log_probs.shape[1]))
     done = 0
     while live := [row for row, text in enumerate(texts) if len(text) > done]:
         end = min(done + max(1, steps // len(live)), *(len(texts[row]) for row in live))
@@ -63,10 +62,10 @@ def read(
         logits, h[rows], c[rows] = engine.read(tokens, h[rows], c[rows], every=scoring)
         after = log_softmax(logits)
         if scoring:
-            before = np.concatenate([log_probs[rows][None], after[:-1]])
-            picked = np.take_along_axis(before, tokens[..., None], -1)[..., 0]
-            for row, column in zip(live, picked.T, strict=True):
-                scores[row][done:end] = column
+            times = np.arange(end - done - 1)
+            for place, row in enumerate(live):
+                scores[row][done] = log_probs[row, tokens[0, place]]
+                scores[row][done + 1 : end] = after[times, place, tokens[1:, place]]
         log_probs[rows] = after[-1]
         done = end
     return (log_probs, h, c), scores

@@ -47,6 +47,8 @@ def step(weights: Weights, tokens: Tokens, h: Floats, c: Floats, tap: Tap = _unc
 
 
 def log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(-1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
-    return shifted
+    rows = logits.reshape(-1, logits.shape[-1])
+    starts = np.arange(0, rows.size, rows.shape[1])  # on short rows, reduceat beats an axis
+    shifted = rows - np.maximum.reduceat(rows.ravel(), starts)[:, None]
+    shifted -= np.log(np.add.reduceat(np.exp(shifted).ravel(), starts))[:, None]
+    return shifted.reshape(logits.shape)

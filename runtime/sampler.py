@@ -1,20 +1,24 @@
 """Logits and a uniform draw to a token, by the inverse of the cumulative distribution."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from functools import partial
+from math import inf
 
 import numpy as np
-from numpy.typing import NDArray
 
 from runtime.alphabet import Alphabet, Tokens
+from runtime.draws import Draws
 from runtime.errors import InputError
 from runtime.options import Options
 from runtime.weights import Floats
 
-Draws = NDArray[np.float64]  # in [0, 1)
-
 _GREEDY_BELOW = 1e-6  # colder than this, scaled logits could overflow
-_subtract, _multiply, _exp, _running_sum = np.subtract, np.multiply, np.exp, np.add.accumulate
+_GROUPED_ABOVE, _GROUP = 600, 64  # running sums are slow, so a large vocabulary takes two
+_LEAST_TOTAL = 1e-20  # of plain odds; below it, too many of them have underflowed
+_add, _multiply, _exp, _running_sum = np.add, np.multiply, np.exp, np.add.accumulate
+
+unchecked = partial(np.errstate, all="ignore")  # plain odds may overflow; their total shows it
 
 
 class Sampler:
@@ -27,37 +31,51 @@ class Sampler:
 
     def pick(self, logits: Floats, draws: Draws) -> Tokens:
         """A token for each row of logits [B, V]."""
-        odds = logits + self.mask
         if self.greedy:
-            return odds.argmax(-1).astype(np.int32)
-        self._accumulate(odds, odds.max(-1, keepdims=True), self.coldness)
-        return (odds > (draws * odds[:, -1])[:, None]).argmax(-1).astype(np.int32)
+            return (logits + self.mask).argmax(-1).astype(np.int32)
+        with unchecked():
+            if len(self.mask) > _GROUPED_ABOVE:
+                return np.array(list(map(self.picker(), logits, draws.tolist())), np.int32)
+            if self.truncates:
+                sums = self._relative_odds(logits).cumsum(-1)
+            else:
+                sums = np.exp(logits * self.coldness + self.mask).cumsum(-1)
+                if not (sound := (sums[:, -1] > _LEAST_TOTAL) & (sums[:, -1] < inf)).all():
+                    sums[~sound] = self._relative_odds(logits[~sound]).cumsum(-1)
+        return (sums > (draws * sums[:, -1])[:, None]).argmax(-1).astype(np.int32)
 
     def picker(self) -> Callable[[Floats, float], int]:
-        """`pick` for one row [V], with no allocation: this runs once a character."""
-        mask, greedy, accumulate, add = self.mask, self.greedy, self._accumulate, np.add
-        odds, top, coldness = np.empty_like(mask), np.empty(1, np.float32), np.array(self.coldness)
-        # Memory views and 0-d arrays are the cheapest ways in and out of NumPy.
-        view, top_view, top_scalar, best_of = odds.data, top.data, top.reshape(()), odds.argmax
+        """`pick` for one row [V], in the fewest calls to NumPy. Run it `unchecked`."""
+        mask, coldness, truncates = self.mask, np.array(self.coldness), self.truncates
+        groups = np.arange(0, len(mask), _GROUP) if len(mask) > _GROUPED_ABOVE else None
+        odds, sums = np.empty_like(mask), np.empty_like(mask if groups is None else groups, "f4")
+        ends = sums.data  # the cheapest way out of NumPy
 
         def pick_one(logits: Floats, draw: float) -> int:
-            add(logits, mask, odds)
-            if greedy:
-                return int(best_of())
-            top_view[0] = view[best_of()]
-            accumulate(odds, top_scalar, coldness)
-            return bisect_right(view, draw * view[-1])
+            if not truncates:
+                _exp(_add(_multiply(logits, coldness, odds), mask, odds), odds)
+                _running_sum(odds if groups is None else _add.reduceat(odds, groups), 0, None, sums)
+            if truncates or not _LEAST_TOTAL < ends[-1] < inf:
+                odds[:] = self._relative_odds(logits)
+                _running_sum(odds if groups is None else _add.reduceat(odds, groups), 0, None, sums)
+            found = bisect_right(ends, target := draw * ends[-1])
+            if groups is None:
+                return found
+            within = _running_sum(odds[found * _GROUP : (found + 1) * _GROUP]).data
+            place = bisect_right(within, target - ends[found - 1] if found else target)
+            return found * _GROUP + min(place, bisect_left(within, within[-1]))  # sums round apart
 
-        return pick_one
+        return (
+            (lambda logits, _: int(_add(logits, mask, odds).argmax())) if self.greedy else pick_one
+        )
 
-    def _accumulate(self, odds: Floats, top: Floats, coldness: Floats | np.float32) -> None:
-        """Turn logits, in place, into running sums of their odds."""
-        _subtract(odds, top, odds)
-        _multiply(odds, coldness, odds)
-        _exp(odds, odds)
+    def _relative_odds(self, logits: Floats) -> Floats:
+        """With the best character's at 1. Slower than plain odds, but always in range."""
+        allowed = logits + self.mask
+        odds = np.exp((allowed - allowed.max(-1, keepdims=True)) * self.coldness)
         if self.truncates:
             self._truncate(odds)
-        _running_sum(odds, -1, None, odds)
+        return odds
 
     def _truncate(self, odds: Floats) -> None:
         """Apply top-k, top-p and min-p, in that order. The best character's odds are 1."""

@@ -10,15 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from runtime.alphabet import Tokens
+from runtime.draws import Draws
 from runtime.errors import EngineError
 from runtime.limits import check_whole
 from runtime.manifest import Manifest
 from runtime.reference import Step
-from runtime.sampler import Draws, Sampler
+from runtime.sampler import Sampler
 from runtime.weights import Floats
 
 ROWS = 64  # larger batches are no faster a row, so they run in parts of this size
 
+_MOST_BLOCK_STEPS, _WEIGHTS_A_BLOCK = 4096, 1 << 32  # under half a second in float32
 _CORES = os.cpu_count() or 1
 _BYTES_WORTH_A_THREAD = 1_000_000  # with fewer, handing the work over takes longer than doing it
 
@@ -53,6 +55,9 @@ class Engine(ABC):
         self.description = description  # what runs the file, and where
         self.reset = manifest.alphabet.reset
         self.vocabulary_size, self.state_size = len(manifest.alphabet), manifest.state_size
+        # Ctrl-C is noticed between blocks of this many steps, over all rows.
+        weights = sum(width * (8 * width + self.vocabulary_size) for width in manifest.widths)
+        self.block_steps = max(1, min(_MOST_BLOCK_STEPS, _WEIGHTS_A_BLOCK // weights))
 
     @abstractmethod
     def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:

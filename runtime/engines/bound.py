@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.alphabet import Tokens
+from runtime.draws import Draws
 from runtime.engines.base import Engine
 from runtime.manifest import INPUTS, OUTPUTS, Manifest
 from runtime.reference import Step
-from runtime.sampler import Draws, Sampler
+from runtime.sampler import Sampler, unchecked
 from runtime.weights import Floats
 
 
@@ -52,6 +53,21 @@ class Binding:
         self.outputs = [ports[name] for name in OUTPUTS]
         self.invoke = invoke
         self.feed = self._feeder(reset)
+        self._arrays = [ports[name].array for name in INPUTS + OUTPUTS]
+        self._plain_rows = 0 if self.h.scale else len(self.h.array)
+
+    def step(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        """For as many rows as the ports have, or fewer."""
+        if len(tokens) == self._plain_rows:  # half the Python of the general case
+            token_in, h_in, c_in, logits, h_next, c_next = self._arrays
+            token_in[...], h_in[...], c_in[...] = tokens, h, c
+            self.invoke()
+            return logits.copy(), h_next.copy(), c_next.copy()
+        self.token.array[: len(tokens)] = tokens
+        self.h.put(h)
+        self.c.put(c)
+        self.invoke()
+        return self.results(len(tokens))
 
     def results(self, rows: int) -> Step:
         logits, h, c = self.outputs
@@ -92,11 +108,7 @@ class BoundEngine(Engine):
         rows = len(tokens)
         size = rows if rows <= 4 else -(-rows // 4) * 4  # few sizes, as each may copy the weights
         binding = self._take(size)
-        binding.token.array[:rows] = tokens
-        binding.h.put(h)
-        binding.c.put(c)
-        binding.invoke()
-        results = binding.results(rows)
+        results = binding.step(tokens, h, c)
         self._idle[size].append(binding)
         return results
 
@@ -120,10 +132,11 @@ class BoundEngine(Engine):
         binding = self._take_row(h, c)
         feed, pick, logits = binding.feed, sampler.picker(), logits[0]
         tokens = []
-        for draw in draws[:, 0].tolist():
-            token = pick(logits, draw)
-            logits = feed(token)
-            tokens.append(token)
+        with unchecked():
+            for draw in draws[:, 0].tolist():
+                token = pick(logits, draw)
+                logits = feed(token)
+                tokens.append(token)
         return np.array(tokens, np.int32)[:, None], self._leave_row(binding)
 
     def _take(self, rows: int) -> Binding:

@@ -14,26 +14,35 @@ from runtime.model_file import ModelFile
 CPU = "CPUExecutionProvider"
 
 
-def session_options(placement: Placement) -> onnxruntime.SessionOptions:
+def session_options(threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = placement.threads
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
     return options
 
 
 class OnnxEngine(BoundEngine):
     def __init__(self, file: ModelFile, placement: Placement) -> None:
+        self._content, self._placement = file.content, placement
+        self._sessions: dict[int, onnxruntime.InferenceSession] = {}  # by their threads
         try:
-            self._session = onnxruntime.InferenceSession(
-                file.content, session_options(placement), [CPU], enable_fallback=False
-            )
             super().__init__(file.manifest, f"ONNX Runtime {onnxruntime.__version__} on cpu")
             self._idle[1][0].invoke()  # a graph that breaks the contract fails on its first run
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise file.unusable(f"ONNX Runtime says: {error}") from None
 
+    def session(self, rows: int) -> onnxruntime.InferenceSession:
+        """One with as many threads as pay for this many rows."""
+        threads = self._placement.threads_for(len(self._content) * rows)
+        if threads not in self._sessions:
+            self._sessions[threads] = onnxruntime.InferenceSession(
+                self._content, session_options(threads), [CPU], enable_fallback=False
+            )
+        return self._sessions[threads]
+
     def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
-        binding = self._session.io_binding()
+        session = self.session(rows)
+        binding = session.io_binding()
         ports = {}
         for name, shape in contract_shapes(self.manifest, rows).items():
             array = np.zeros(shape, np.int32 if name == "token" else np.float32)
@@ -41,7 +50,7 @@ class OnnxEngine(BoundEngine):
             time = (1,) if self.manifest.fused and name in TIMED_PORTS else ()
             bind(name, "cpu", 0, array.dtype.type, time + shape, array.ctypes.data)
             ports[name] = Port(array)
-        return ports, partial(self._session.run_with_iobinding, binding)
+        return ports, partial(session.run_with_iobinding, binding)
 
 
 def load(file: ModelFile, placement: Placement) -> Engine:

@@ -29,7 +29,7 @@ def _short(provider: str) -> str:
 class ProviderEngine(BoundEngine):
     def __init__(self, file: ModelFile, placement: Placement, provider: str) -> None:
         super().__init__(file.manifest, "")
-        options = session_options(placement)
+        options = session_options(placement.threads)
         providers = [(provider, _PROVIDER_OPTIONS.get(_short(provider), {})), CPU]
         # A provider that fails to start is dropped without an exception. A profile of one step
         # shows where each node really ran, in every version.

@@ -8,13 +8,14 @@ from itertools import pairwise
 import numpy as np
 
 from runtime.alphabet import Tokens
+from runtime.draws import Draws
 from runtime.engines.base import Placement
 from runtime.engines.onnxruntime import OnnxEngine
 from runtime.errors import EngineError
 from runtime.manifest import INPUTS, LOOP_INPUTS, LOOP_OUTPUT, OUTPUTS
 from runtime.model_file import ModelFile
 from runtime.reference import Step
-from runtime.sampler import Draws, Sampler
+from runtime.sampler import Sampler
 from runtime.weights import Floats
 
 _BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))  # a draw may round to 1 in float32
@@ -55,7 +56,7 @@ class FusedEngine(OnnxEngine):
                 coldness,
             )
             named = dict(zip(INPUTS + LOOP_INPUTS, inputs, strict=True))
-            rows.append(self._session.run([LOOP_OUTPUT, *OUTPUTS], named))
+            rows.append(self.session(1).run([LOOP_OUTPUT, *OUTPUTS], named))
         tokens, all_logits, all_h, all_c = zip(*rows, strict=True)
         picked = np.hstack(tokens, dtype=np.int32)
         return picked, (np.hstack(all_logits)[0], np.vstack(all_h), np.vstack(all_c))
@@ -64,10 +65,10 @@ class FusedEngine(OnnxEngine):
         """The graph cannot zero a state, so a new call begins wherever a row is reset."""
         resets = tokens == (-1 if self.reset is None else self.reset)
         cuts = np.flatnonzero(resets[1:].any(1)) + 1
-        blocks = []
+        session, blocks = self.session(tokens.size), []
         for begin, end in pairwise([0, *cuts.tolist(), len(tokens)]):
             kept = ~resets[begin, :, None]
             inputs = tokens[begin:end].astype(np.int32, copy=False), h * kept, c * kept
-            logits, h, c = self._session.run(OUTPUTS, dict(zip(INPUTS, inputs, strict=True)))
+            logits, h, c = session.run(OUTPUTS, dict(zip(INPUTS, inputs, strict=True)))
             blocks.append(logits)
         return np.concatenate(blocks) if every else blocks[-1][-1:], h, c

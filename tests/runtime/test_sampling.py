@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from runtime import CharLSTMError, Generator
 from runtime.alphabet import Alphabet
+from runtime.draws import draws_at, keys_of
 from runtime.options import Options
-from runtime.sampler import Sampler
+from runtime.sampler import Sampler, unchecked
 
 CHANCES = np.array([0.05, 0.4, 0.1, 0.25, 0.2])
 EVEN_DRAWS = (np.arange(10_000) + 0.5) / 10_000
@@ -34,14 +35,34 @@ def g(exported, trained):
         ({"banned": "b", "top_k": 1}, [0, 0, 0, 1, 0]),
     ],
 )
-def test_the_distribution_is_the_exact_one(options, odds):
-    sampler = Sampler(Alphabet(tuple("abcde")), Options(1, **{"temperature": 1, **options}))
-    logits = (np.log(CHANCES) + 100).astype(np.float32)
-    tokens = sampler.pick(np.tile(logits, (len(EVEN_DRAWS), 1)), EVEN_DRAWS)
-    shares = np.bincount(tokens, minlength=5) / len(tokens)
-    np.testing.assert_allclose(shares, np.divide(odds, np.sum(odds)), atol=2e-4)
+@pytest.mark.parametrize("shift", [0, 100, -100])  # plain odds fit, overflow, underflow
+@pytest.mark.parametrize("places", [[0, 1, 2, 3, 4], [0, 63, 64, 300, 700]])
+@pytest.mark.filterwarnings("error")
+def test_the_distribution_is_the_exact_one(options, odds, shift, places):
+    characters = [chr(ord("一") + place) for place in range(places[-1] + 1)]
+    logits = np.full(len(characters), -np.inf, np.float32)
+    for place, character, chance in zip(places, "abcde", CHANCES, strict=True):
+        characters[place], logits[place] = character, np.log(chance) + shift
+    sampler = Sampler(Alphabet(tuple(characters)), Options(1, **{"temperature": 1, **options}))
+    draws = EVEN_DRAWS[2::5]
+    tokens = sampler.pick(np.tile(logits, (len(draws), 1)), draws)
+    shares = np.bincount(tokens, minlength=len(characters))[places] / len(tokens)
+    np.testing.assert_allclose(shares, np.divide(odds, np.sum(odds)), atol=5e-4)
     pick_one = sampler.picker()
-    assert [pick_one(logits, draw) for draw in EVEN_DRAWS[::7]] == tokens[::7].tolist()
+    with unchecked():
+        assert [pick_one(logits, draw) for draw in draws[::7]] == tokens[::7].tolist()
+
+
+def test_the_draws_are_splitmix64s():
+    first_outputs = [6457827717110365317, 3203168211198807973, 9817491932198370423]
+    draws = draws_at(np.array([1234567], np.uint64), 0, 3)[:, 0]
+    assert draws.tolist() == [(bits >> 11) / 2**53 for bits in first_outputs]
+
+
+def test_seeds_and_repetitions_give_unrelated_draws():
+    keys = np.concatenate([keys_of(seed, range(12)) for seed in (0, 1, 16, 2**80, None, None)])
+    correlations = np.corrcoef(draws_at(keys, 0, 10_000).T) - np.eye(len(keys))
+    assert np.abs(correlations).max() < 0.07  # seven standard deviations
 
 
 @pytest.mark.parametrize("characters", [30, 300])
@@ -57,11 +78,14 @@ def test_the_native_distribution_is_the_exact_one(exported, untrained, character
     np.testing.assert_allclose(shares, odds / odds.sum(), atol=2e-4)
 
 
-def test_the_ends_of_the_draws_never_pick_a_banned_character():
-    sampler = Sampler(Alphabet(tuple("abcde")), Options(1, banned="ae"))
-    draws, logits = np.array([0, np.nextafter(1, 0)]), np.zeros((2, 5), np.float32)
-    assert sampler.pick(logits, draws).tolist() == [1, 3]
-    assert [sampler.picker()(logits[0], draw) for draw in draws] == [1, 3]
+@given(size=st.sampled_from([5, 640, 700]), seed=st.integers(0, 1000))
+def test_the_ends_of_the_draws_never_pick_a_banned_character(size, seed):
+    characters = tuple(chr(ord("一") + place) for place in range(size))
+    sampler = Sampler(Alphabet(characters), Options(1, banned=characters[0] + characters[-1]))
+    logits = np.random.default_rng(seed).random((2, size), np.float32)
+    draws = np.array([0, np.nextafter(1, 0)])
+    assert sampler.pick(logits, draws).tolist() == [1, size - 2]
+    assert list(map(sampler.picker(), logits, draws.tolist())) == [1, size - 2]
 
 
 def test_top_k_of_one_is_greedy_when_logits_tie():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runtime.alphabet import Tokens
+from runtime.draws import Draws
 from runtime.engines.base import ROWS, Engine, Placement
 from runtime.engines.native.intrinsics import INSTRUCTIONS
 from runtime.engines.native.kernel import run
@@ -18,7 +19,7 @@ from runtime.manifest import Manifest
 from runtime.model_file import ModelFile
 from runtime.packed import Packed
 from runtime.reference import Step
-from runtime.sampler import Draws, Sampler
+from runtime.sampler import Sampler
 from runtime.weights import Floats
 
 _NO_SAMPLING = (np.empty(0), np.empty(0, np.float32), 0.0)

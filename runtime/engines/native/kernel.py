@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from runtime.alphabet import Tokens
+from runtime.draws import Draws
 from runtime.engines.native.cell import float_cell, integer_cell, store
 from runtime.engines.native.compiler import entry, helper
 from runtime.engines.native.memory import Model, Scratch
 from runtime.engines.native.picking import pick
 from runtime.engines.native.product import multiply
-from runtime.sampler import Draws
 from runtime.weights import Floats
 
 

@@ -3,7 +3,6 @@
 Shapes: T steps, B rows, R = T * B, V characters, S the sum of the layer widths.
 """
 
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,17 +49,18 @@ def _aligned_zeros(dtype: type, *shape: int) -> NDArray[Any]:
     return memory[skipped : skipped + size].view(dtype).reshape(shape)
 
 
-def _in_huge_pages(*arrays: Array) -> list[Array]:
+def in_huge_pages(*arrays: Array) -> list[Array]:
     """Copies that lie together in physical memory, and so spread evenly over the cache's sets.
 
     NumPy asks Linux for huge pages for any allocation of 4 MB. Pages never touched cost nothing.
     """
     sizes = [-(-array.nbytes // _CACHE_LINE) * _CACHE_LINE for array in arrays]
     memory = np.empty(sum(sizes) + 2 * _HUGE_PAGE, np.uint8)
-    starts = accumulate(sizes, initial=-memory.ctypes.data % _HUGE_PAGE)
-    copies = [np.ndarray(a.shape, a.dtype, memory, start) for a, start in zip(arrays, starts)]
-    for copy, array in zip(copies, arrays, strict=True):
-        copy[...] = array
+    start, copies = -memory.ctypes.data % _HUGE_PAGE, []
+    for array, size in zip(arrays, sizes, strict=True):
+        copies.append(np.ndarray(array.shape, array.dtype, memory, start))
+        copies[-1][...] = array
+        start += size
     return copies
 
 
@@ -81,7 +81,7 @@ def prepare_model(packed: Packed, reset: int | None) -> Model:
         laid_out.append(tiles)
         used += tiles.size
     biases = np.concatenate([dense.bias for dense in packed.matrices])
-    words, biases, table = _in_huge_pages(np.concatenate(laid_out), biases, packed.real_table())
+    words, biases, table = in_huge_pages(np.concatenate(laid_out), biases, packed.real_table())
     return Model(
         words=words,
         matrices=np.array(matrices, np.int64),
