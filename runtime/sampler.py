@@ -65,9 +65,10 @@ class Sampler:
             place = bisect_right(within, target - ends[found - 1] if found else target)
             return found * _GROUP + min(place, bisect_left(within, within[-1]))  # sums round apart
 
-        return (
-            (lambda logits, _: int(_add(logits, mask, odds).argmax())) if self.greedy else pick_one
-        )
+        def pick_best(logits: Floats, _: float) -> int:
+            return int(_add(logits, mask, odds).argmax())
+
+        return pick_best if self.greedy else pick_one
 
     def _relative_odds(self, logits: Floats) -> Floats:
         """With the best character's at 1. Slower than plain odds, but always in range."""

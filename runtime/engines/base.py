@@ -35,9 +35,10 @@ class Placement:
     def __post_init__(self) -> None:
         check_whole("threads", self.threads, 1, 1024)
 
-    def threads_for(self, step_bytes: int) -> int:
-        """How many threads serve a step that multiplies by this many bytes, over all its rows."""
-        return max(1, min(self.threads, _CORES, step_bytes // _BYTES_WORTH_A_THREAD))
+    def threads_for(self, weight_bytes: int, rows: int = 1) -> int:
+        """How many threads serve a step. A further row costs about a quarter of the first."""
+        work = weight_bytes * (rows + 3) // 4
+        return max(1, min(self.threads, _CORES, work // _BYTES_WORTH_A_THREAD))
 
     def require_cpu(self, engine: str) -> None:
         if self.device != "cpu":

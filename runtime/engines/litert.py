@@ -27,7 +27,7 @@ class LiteRTEngine(BoundEngine):
         return Interpreter(model_content=self._file.content, **options)
 
     def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
-        threads = self._placement.threads_for(len(self._file.content) * rows)
+        threads = self._placement.threads_for(len(self._file.content), rows)
         interpreter = self.interpreter(num_threads=threads)
         shapes = contract_shapes(self.manifest, rows)
         inputs = interpreter.get_input_details()

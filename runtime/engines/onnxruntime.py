@@ -33,7 +33,7 @@ class OnnxEngine(BoundEngine):
 
     def session(self, rows: int) -> onnxruntime.InferenceSession:
         """One with as many threads as pay for this many rows."""
-        threads = self._placement.threads_for(len(self._content) * rows)
+        threads = self._placement.threads_for(len(self._content), rows)
         if threads not in self._sessions:
             self._sessions[threads] = onnxruntime.InferenceSession(
                 self._content, session_options(threads), [CPU], enable_fallback=False
