@@ -1,14 +1,20 @@
 """The element-wise half of an LSTM step and its derivative, as vectorized loops.
 
-States are [B, W]. `gates` is [B, 4, W] in PyTorch's order, and products with the recurrent matrix
-are [4, B, W]. `keeps` [B] is 0 for a row whose state is zeroed before this step, and 1 otherwise.
+States are [B, W]. `gates` and `from_h` are [B, 4W], in PyTorch's order.
+`keeps` [B] is 0 for a row whose state is zeroed before this step, and 1 otherwise.
 """
 
 from numpy import float32 as f32
 
-from runtime.engines.native.compiler import entry
+from runtime.engines.native.compiler import entry, inlined
 from runtime.engines.native.elementary import sigmoid, tanh
 from runtime.weights import Floats
+
+
+@inlined
+def _quarters(row: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    width = len(row) // 4
+    return row[:width], row[width : 2 * width], row[2 * width : 3 * width], row[3 * width :]
 
 
 @entry
@@ -19,13 +25,13 @@ def forward(
     rows, width = c.shape
     for row in range(rows):
         keep = keeps[row]
-        i, f, g, o = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
-        for block in (0, 1, 3):
-            gate = gates[row, block]
+        i, f, g, o = _quarters(gates[row])
+        to_i, to_f, to_g, to_o = _quarters(from_h[row])
+        for gate, share in ((i, to_i), (f, to_f), (o, to_o)):
             for k in range(width):
-                gate[k] = sigmoid(gate[k] + keep * from_h[block, row, k])
+                gate[k] = sigmoid(gate[k] + keep * share[k])
         for k in range(width):
-            g[k] = tanh(g[k] + keep * from_h[2, row, k])
+            g[k] = tanh(g[k] + keep * to_g[k])
         for k in range(width):
             cell = f[k] * keep * c[row, k] + i[k] * g[k]
             c_next[row, k] = cell
@@ -41,7 +47,7 @@ def backward(
     one = f32(1)
     for row in range(rows):
         keep, d_cell = keeps[row], dc[row]
-        i, f, g, o = gates[row, 0], gates[row, 1], gates[row, 2], gates[row, 3]
+        i, f, g, o = _quarters(gates[row])
         for k in range(width):
             squashed = tanh(c_next[row, k])
             through = dh[row, k] * o[k]
@@ -58,10 +64,10 @@ def backward(
 
 
 @entry
-def gather(to_h: Floats, keeps: Floats, dh: Floats) -> None:
-    """Add what the four gates pass back to the h that they read."""
+def pass_back(to_h: Floats, keeps: Floats, dh: Floats) -> None:
+    """Add what the gates pass back to the h that they read."""
     rows, width = dh.shape
     for row in range(rows):
         if keeps[row]:
             for k in range(width):
-                dh[row, k] += to_h[0, row, k] + to_h[1, row, k] + to_h[2, row, k] + to_h[3, row, k]
+                dh[row, k] += to_h[row, k]

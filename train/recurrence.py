@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.weights import Floats
 from train import cell
+from train.products import for_reuse, product
 
 
 class Recurrence(torch.autograd.Function):
@@ -23,20 +23,25 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, gates: Tensor, recurrent: Tensor, h: Tensor, c: Tensor, fresh: Tensor
+        ctx: Any,
+        gates: Tensor,
+        recurrent: Tensor,
+        h: Tensor,
+        c: Tensor,
+        fresh: Tensor,
+        dtype: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
-        gates = gates.detach().unflatten(2, (4, -1))
-        # A product for each gate shares out between threads better than one wide product.
-        blocks = recurrent.detach().unflatten(0, (4, -1))
-        transposed = blocks.mT.contiguous()
+        """Only the products take `dtype`: states and sums stay in float32."""
+        gates, recurrent = gates.detach(), recurrent.detach().to(dtype)
         keeps = (~fresh).float().contiguous()
         hs, cs = (h.new_empty(len(gates) + 1, *h.shape) for _ in range(2))
         hs[0], cs[0] = h, c
-        ctx.saved = (gates, blocks, keeps, hs, cs)
+        ctx.saved = (gates, recurrent, keeps, hs, cs)
 
         gate_at, keep_at, h_at, c_at = (part.numpy() for part in (gates, keeps, hs, cs))
-        for t, h_for_each_gate in enumerate(hs[:-1, None].expand(-1, 4, -1, -1)):
-            from_h = _products(h_for_each_gate, transposed)
+        matrix = for_reuse(recurrent, len(h))
+        for t, h_read in enumerate(hs[:-1]):
+            from_h = product(h_read, matrix).numpy()
             cell.forward(gate_at[t], from_h, keep_at[t], c_at[t], c_at[t + 1], h_at[t + 1])
         last_c = cs[-1].clone()
         ctx.mark_non_differentiable(last_c)
@@ -44,21 +49,15 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        gates, blocks, keeps, hs, cs = ctx.saved
+        gates, recurrent, keeps, hs, cs = ctx.saved
         del ctx.saved
         dh = d_outputs.clone(memory_format=torch.contiguous_format)
         gate_at, keep_at, dh_at, c_at = (part.numpy() for part in (gates, keeps, dh, cs))
-        dc = np.zeros_like(c_at[0])
-        by_gate = gates.transpose(1, 2).unbind()
-        for t in reversed(range(len(gates))):
+        dc, matrix = np.zeros_like(c_at[0]), for_reuse(recurrent.T, gates.shape[1])
+        for t, d_gates in reversed(list(enumerate(gates))):
             cell.backward(gate_at[t], keep_at[t], c_at[t], c_at[t + 1], dh_at[t], dc)
             if t:
-                cell.gather(_products(by_gate[t], blocks), keep_at[t], dh_at[t - 1])
-        d_gates = gates.flatten(2)
-        h_read = (hs[:-1] * keeps[..., None]).flatten(0, 1).to(blocks.dtype)
-        return d_gates, d_gates.flatten(0, 1).to(blocks.dtype).T @ h_read, None, None, None
-
-
-def _products(left: Tensor, right: Tensor) -> Floats:
-    """Only the product takes the type of `right`: states and sums stay in float32."""
-    return torch.bmm(left.to(right.dtype), right).float().numpy()
+                cell.pass_back(product(d_gates, matrix).numpy(), keep_at[t], dh_at[t - 1])
+        h_read = (hs[:-1] * keeps[..., None]).flatten(0, 1)
+        d_recurrent = product(h_read.T, gates.flatten(0, 1).to(recurrent.dtype).T).T
+        return gates, d_recurrent, None, None, None, None

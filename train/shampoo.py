@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from runtime.weights import GATES
+from train.products import product
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
@@ -40,7 +41,7 @@ class Shampoo(torch.optim.Optimizer):
                 _follow_covariances(state, gradient)
                 state["velocity"].lerp_(gradient, 1 - group["momentum"])
                 ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
-                update = _unit(state["units_root"] @ (ahead @ state["inputs_root"]))
+                update = _unit(_whiten_units(state, _whiten_inputs(state, ahead)))
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix.sub_(update.flatten(0, 1), alpha=group["lr"] * len(matrix) ** 0.5)
 
@@ -61,14 +62,27 @@ def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
     step = int(state["step"])
     state["step"] += 1
     if step < _FIRST_STEPS or step % _STEPS_PER_ESTIMATE == 0:
-        over_inputs = _unit(state["units_root"] @ gradient).flatten(0, 1)
-        over_units = _unit(gradient @ state["inputs_root"])
-        state["inputs"].lerp_(over_inputs.T @ over_inputs, _ESTIMATE_WEIGHT)
-        state["units"].lerp_(over_units @ over_units.mT, _ESTIMATE_WEIGHT)
+        over_inputs = _unit(_whiten_units(state, gradient)).flatten(0, 1)
+        over_units = _unit(_whiten_inputs(state, gradient))
+        state["inputs"].lerp_(product(over_inputs.T, over_inputs.T), _ESTIMATE_WEIGHT)
+        state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
     if step < _FIRST_STEPS or step % _STEPS_PER_ROOT == 0:
         for side in ("inputs", "units"):
             with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
                 state[f"{side}_root"].copy_(inverse_root(state[side]))
+
+
+def _whiten_inputs(state: dict[str, Tensor], values: Tensor) -> Tensor:
+    return product(values.flatten(0, 1), state["inputs_root"]).view_as(values)  # it is symmetric
+
+
+def _whiten_units(state: dict[str, Tensor], values: Tensor) -> Tensor:
+    return _gate_by_gate(state["units_root"], values.mT)
+
+
+def _gate_by_gate(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right.mT"""
+    return torch.stack(list(map(product, left, right)))
 
 
 def inverse_root(covariance: Tensor) -> Tensor:

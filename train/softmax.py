@@ -4,16 +4,23 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, embedding, linear
+from torch.nn.functional import cross_entropy, embedding
 
 from train.model import CharLSTM
+from train.products import Linear
 
 IGNORED = -1  # a target that is not scored
 
 _LOGITS_AT_ONCE = 1 << 21  # larger blocks miss the cache, and get fresh pages from the system
 
 
-def output_loss(model: CharLSTM, top: Tensor, targets: Tensor, rivals: float = 1) -> Tensor:
+def output_loss(
+    model: CharLSTM,
+    top: Tensor,
+    targets: Tensor,
+    rivals: float = 1,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
     """The summed cross-entropy of outputs [N, W] against targets [N].
 
     With `rivals` below 1, the softmax covers the targets and that share of the other characters,
@@ -29,7 +36,9 @@ def output_loss(model: CharLSTM, top: Tensor, targets: Tensor, rivals: float = 1
         targets = torch.searchsorted(chosen, targets)
     rows = _LOGITS_AT_ONCE // len(bias)
     losses = [
-        cross_entropy(linear(x, matrix, bias).float(), y, ignore_index=IGNORED, reduction="sum")
+        cross_entropy(
+            Linear.apply(x, matrix, bias, dtype), y, ignore_index=IGNORED, reduction="sum"
+        )
         for x, y in zip(top.split(rows), targets.split(rows), strict=True)
     ]
     return torch.stack(losses).sum()

@@ -4,10 +4,11 @@ import itertools
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding, linear
+from torch.nn.functional import dropout, embedding
 
 from train.batches import Batch
 from train.model import CharLSTM, layer_parameters
+from train.products import Linear
 from train.recurrence import Recurrence
 from train.softmax import output_loss
 
@@ -20,7 +21,7 @@ class WindowLoss(nn.Module):
     def __init__(self, model: CharLSTM, bf16: bool = False, stock: bool = False) -> None:
         super().__init__()
         self.model = model
-        self._bf16 = bf16
+        self._dtype = torch.bfloat16 if bf16 else torch.float32  # of matrix products
         self._stock = stock  # run on torch.nn.LSTM, which is the fast way on a GPU
 
     def forward(
@@ -34,14 +35,13 @@ class WindowLoss(nn.Module):
         run_layer = self._stock_layer if self._stock else self._cpu_layer
         x = batch.tokens
         h_next, c_next = [], []
-        with torch.autocast("cpu", enabled=self._bf16):
-            for layer, h, c in zip(model.layers, *map(model.split, state), strict=True):
-                recurrent = dropout(layer_parameters(layer)[1], dropouts[1])
-                x, c = run_layer(layer, recurrent, x, (h, c), batch.fresh)
-                h_next.append(x[-1].detach())
-                c_next.append(c.detach())
-                x = dropout(x, dropouts[0])
-            loss = output_loss(model, x.flatten(0, 1), batch.targets.flatten(), rivals)
+        for layer, h, c in zip(model.layers, *map(model.split, state), strict=True):
+            recurrent = dropout(layer_parameters(layer)[1], dropouts[1])
+            x, c = run_layer(layer, recurrent, x, (h, c), batch.fresh)
+            h_next.append(x[-1].detach())
+            c_next.append(c.detach())
+            x = dropout(x, dropouts[0])
+        loss = output_loss(model, x.flatten(0, 1), batch.targets.flatten(), rivals, self._dtype)
         return loss, (torch.cat(h_next, 1), torch.cat(c_next, 1))
 
     def _cpu_layer(
@@ -49,17 +49,18 @@ class WindowLoss(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         from_below, _, bias = layer_parameters(layer)
         if x.is_floating_point():
-            gates = linear(x, from_below, bias).float()
+            gates = Linear.apply(x.flatten(0, 1), from_below, bias, self._dtype).view(
+                *fresh.shape, -1
+            )
         else:
             # The first layer's input product is needed once for each distinct character.
             distinct, places = x.unique(return_inverse=True)
             if self.model.embedding is None:
                 table = from_below.T[distinct] + bias
             else:
-                table = linear(self.model.embed(distinct), from_below, bias)
-            gates = embedding(places, table.float())
-        recurrent = recurrent.bfloat16() if self._bf16 else recurrent
-        return Recurrence.apply(gates, recurrent, *state, fresh)
+                table = Linear.apply(self.model.embed(distinct), from_below, bias, self._dtype)
+            gates = embedding(places, table)
+        return Recurrence.apply(gates, recurrent, *state, fresh, self._dtype)
 
     def _stock_layer(
         self, layer: nn.Module, recurrent: Tensor, x: Tensor, state: State, fresh: Tensor
