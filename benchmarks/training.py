@@ -22,9 +22,9 @@ from train.model import CharLSTM
 from train.validation import HeldOut
 from train.window import WindowLoss
 
-PEER_SECONDS_BETWEEN_SCORES = 15
-FIRST_BUDGET_SECONDS = 20
-BUDGET_GROWTH = 1.25
+PEER_SECONDS_BETWEEN_SCORES = 5
+FIRST_BUDGET_SECONDS = 24
+BUDGET_GROWTH = 1.1
 NANOGPT_WINDOW = 256
 
 Result = tuple[float, float]  # seconds, and held-out loss
@@ -55,9 +55,8 @@ def our_result(path: str, seconds: float, bf16: bool) -> Result:
     return run["seconds"], run["loss"]
 
 
-def our_results(path: str, limit: float, bf16: bool) -> Iterator[Result]:
+def our_results(path: str, seconds: float, limit: float, bf16: bool) -> Iterator[Result]:
     # Our schedule depends on the budget, so each larger budget is a new run.
-    seconds: float = FIRST_BUDGET_SECONDS
     while True:
         yield our_result(path, seconds, bf16)
         if (seconds := seconds * BUDGET_GROWTH) > limit:
@@ -73,14 +72,15 @@ def first_to_reach(results: Iterator[Result], target: float) -> Result:
 
 
 def precisions() -> dict[str, bool]:
-    return {"ours, float32": False} | ({"ours, bf16": True} if cpu_has_bf16() else {})
+    return ({"ours, bf16": True} if cpu_has_bf16() else {}) | {"ours, float32": False}
 
 
 def race(path: str, target: float, limit: float) -> None:
-    results = {
-        name: first_to_reach(our_results(path, limit, bf16), target)
-        for name, bf16 in precisions().items()
-    }
+    results: dict[str, Result] = {}
+    first: float = FIRST_BUDGET_SECONDS
+    for name, bf16 in precisions().items():
+        results[name] = first_to_reach(our_results(path, first, limit, bf16), target)
+        first = results[name][0]  # float32 is no faster
     peer = results["Adam"] = first_to_reach(peer_results(path, limit), target)
     rows = [["recipe", "seconds", "held-out loss", f"sooner at {target}"]]
     for name, (seconds, loss) in results.items():

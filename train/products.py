@@ -17,12 +17,10 @@ if torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_
 
 
 def product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x [N, K] @ matrix [M, K].T + bias, in the matrix's type. The result is float32."""
-    x = x.to(matrix.dtype)
-    bias = None if bias is None else bias.to(matrix.dtype)
+    """x [N, K] @ matrix [M, K].T + bias, all of one type."""
     if x.is_cpu and x.dtype in _ONEDNN_TYPES:
-        return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, "none", [], "").float()
-    return torch.nn.functional.linear(x, matrix, bias).float()
+        return torch.ops.mkldnn._linear_pointwise.default(x, matrix, bias, "none", [], "")
+    return torch.nn.functional.linear(x, matrix, bias)
 
 
 def for_reuse(matrix: Tensor, rows: int) -> Tensor:
@@ -32,17 +30,25 @@ def for_reuse(matrix: Tensor, rows: int) -> Tensor:
     return matrix
 
 
-class Linear(torch.autograd.Function):
-    """`product` with its gradients, all three multiplied in `dtype`."""
+def matrix_gradient(x: Tensor, d_result: Tensor) -> Tensor:
+    if x.dtype == torch.bfloat16:  # which PyTorch gives to oneDNN itself, with no copies
+        return d_result.T @ x
+    return product(x.T, d_result.T).T
 
+
+def linear(x: Tensor, matrix: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
+    """`product` with gradients, all multiplied in `dtype`."""
+    return _Linear.apply(x.to(dtype), matrix.to(dtype), bias.to(dtype))
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor, dtype: torch.dtype) -> Tensor:
-        x, matrix = x.detach().to(dtype), matrix.detach().to(dtype)
-        ctx.saved = x, matrix
-        return product(x, matrix, bias.detach())
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, matrix)
+        return product(x, matrix, bias)
 
     @staticmethod
     def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
-        x, matrix = ctx.saved
-        rounded = d_result.to(matrix.dtype).contiguous()
-        return product(rounded, matrix.T), product(x.T, rounded.T).T, d_result.sum(0), None
+        x, matrix = ctx.saved_tensors
+        dx = product(d_result, matrix.T) if ctx.needs_input_grad[0] else None
+        return dx, matrix_gradient(x, d_result), d_result.sum(0)

@@ -11,53 +11,52 @@ import torch
 from torch import Tensor
 
 from train import cell
-from train.products import for_reuse, product
+from train.products import for_reuse, matrix_gradient, product
 
 
 class Recurrence(torch.autograd.Function):
     """Gates [T, B, 4W] from below and a state to the outputs [T, B, W] and the last c.
 
-    The gates' memory is reused for their opened values, then for their gradient. No gradient
-    flows into the state: it ends at the window's edge.
+    The gates' memory is reused for their opened values, then for their gradient. Products take
+    their type; states and sums stay in float32. No gradient flows into the state: it ends at the
+    window's edge.
     """
 
     @staticmethod
     def forward(
-        ctx: Any,
-        gates: Tensor,
-        recurrent: Tensor,
-        h: Tensor,
-        c: Tensor,
-        fresh: Tensor,
-        dtype: torch.dtype,
+        ctx: Any, gates: Tensor, recurrent: Tensor, h: Tensor, c: Tensor, fresh: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Only the products take `dtype`: states and sums stay in float32."""
-        gates, recurrent = gates.detach(), recurrent.detach().to(dtype)
-        keeps = (~fresh).float().contiguous()
-        hs, cs = (h.new_empty(len(gates) + 1, *h.shape) for _ in range(2))
+        gates, recurrent = gates.detach(), recurrent.detach().to(gates.dtype)
+        keeps, outputs = (~fresh).float().contiguous(), h.new_empty(len(gates), *h.shape)
+        hs, cs = (like.new_empty(len(gates) + 1, *h.shape) for like in (gates, c))
         hs[0], cs[0] = h, c
         ctx.saved = (gates, recurrent, keeps, hs, cs)
 
-        gate_at, keep_at, h_at, c_at = (part.numpy() for part in (gates, keeps, hs, cs))
-        matrix = for_reuse(recurrent, len(h))
+        matrix, scratch = for_reuse(recurrent, len(h)), np.empty(len(recurrent), np.float32)
+        gate_at, keep_at, h_at, c_at, output_at = map(_array, (gates, keeps, hs, cs, outputs))
         for t, h_read in enumerate(hs[:-1]):
-            from_h = product(h_read, matrix).numpy()
-            cell.forward(gate_at[t], from_h, keep_at[t], c_at[t], c_at[t + 1], h_at[t + 1])
+            from_h = _array(product(h_read, matrix))
+            results = c_at[t + 1], output_at[t], h_at[t + 1]
+            cell.forward(gate_at[t], from_h, keep_at[t], c_at[t], *results, scratch)
         last_c = cs[-1].clone()
         ctx.mark_non_differentiable(last_c)
-        return hs[1:], last_c
+        return outputs, last_c
 
     @staticmethod
     def backward(ctx: Any, d_outputs: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         gates, recurrent, keeps, hs, cs = ctx.saved
         del ctx.saved
         dh = d_outputs.clone(memory_format=torch.contiguous_format)
-        gate_at, keep_at, dh_at, c_at = (part.numpy() for part in (gates, keeps, dh, cs))
-        dc, matrix = np.zeros_like(c_at[0]), for_reuse(recurrent.T, gates.shape[1])
+        gate_at, keep_at, dh_at, c_at = map(_array, (gates, keeps, dh, cs))
+        dc, scratch = np.zeros_like(c_at[0]), np.empty(len(recurrent), np.float32)
+        matrix = for_reuse(recurrent.T, len(dc))
         for t, d_gates in reversed(list(enumerate(gates))):
-            cell.backward(gate_at[t], keep_at[t], c_at[t], c_at[t + 1], dh_at[t], dc)
+            cell.backward(gate_at[t], keep_at[t], c_at[t], c_at[t + 1], dh_at[t], dc, scratch)
             if t:
-                cell.pass_back(product(d_gates, matrix).numpy(), keep_at[t], dh_at[t - 1])
-        h_read = (hs[:-1] * keeps[..., None]).flatten(0, 1)
-        d_recurrent = product(h_read.T, gates.flatten(0, 1).to(recurrent.dtype).T).T
-        return gates, d_recurrent, None, None, None, None
+                cell.pass_back(_array(product(d_gates, matrix)), keep_at[t], dh_at[t - 1])
+        h_read = hs[:-1].masked_fill_(keeps[..., None] == 0, 0)
+        return gates, matrix_gradient(h_read.flatten(0, 1), gates.flatten(0, 1)), None, None, None
+
+
+def _array(tensor: Tensor) -> cell.Operands:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

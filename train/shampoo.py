@@ -16,6 +16,7 @@ from train.products import product
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
+_SETTLED_STEP = 160  # after which roots serve twice as long
 _FIRST_STEPS = 8  # in which everything is refreshed every time
 _ESTIMATE_WEIGHT = 0.1
 _DAMPING = 1e-4  # of the mean eigenvalue
@@ -26,8 +27,14 @@ class Shampoo(torch.optim.Optimizer):
     """`lr` is the typical length by which a row moves in a step."""
 
     def __init__(
-        self, matrices: Iterable[Tensor], lr: float, momentum: float, weight_decay: float
+        self,
+        matrices: Iterable[Tensor],
+        lr: float,
+        momentum: float,
+        weight_decay: float,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
+        self._dtype = dtype  # of the products that whiten an update
         super().__init__(matrices, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -41,7 +48,9 @@ class Shampoo(torch.optim.Optimizer):
                 _follow_covariances(state, gradient)
                 state["velocity"].lerp_(gradient, 1 - group["momentum"])
                 ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
-                update = _unit(_whiten_units(state, _whiten_inputs(state, ahead)))
+                update = _unit(
+                    _whiten_units(state, _whiten_inputs(state, ahead.to(self._dtype))).float()
+                )
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix.sub_(update.flatten(0, 1), alpha=group["lr"] * len(matrix) ** 0.5)
 
@@ -66,18 +75,20 @@ def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
         over_units = _unit(_whiten_inputs(state, gradient))
         state["inputs"].lerp_(product(over_inputs.T, over_inputs.T), _ESTIMATE_WEIGHT)
         state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
-    if step < _FIRST_STEPS or step % _STEPS_PER_ROOT == 0:
+    if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * (1 + (step > _SETTLED_STEP))) == 0:
         for side in ("inputs", "units"):
             with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
                 state[f"{side}_root"].copy_(inverse_root(state[side]))
 
 
 def _whiten_inputs(state: dict[str, Tensor], values: Tensor) -> Tensor:
-    return product(values.flatten(0, 1), state["inputs_root"]).view_as(values)  # it is symmetric
+    return product(values.flatten(0, 1), state["inputs_root"].to(values.dtype)).view_as(
+        values
+    )  # it is symmetric
 
 
 def _whiten_units(state: dict[str, Tensor], values: Tensor) -> Tensor:
-    return _gate_by_gate(state["units_root"], values.mT)
+    return _gate_by_gate(state["units_root"].to(values.dtype), values.mT)
 
 
 def _gate_by_gate(left: Tensor, right: Tensor) -> Tensor:

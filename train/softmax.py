@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding
 
 from train.model import CharLSTM
-from train.products import Linear
+from train.products import linear
 
 IGNORED = -1  # a target that is not scored
 
@@ -37,7 +37,7 @@ def output_loss(
     rows = _LOGITS_AT_ONCE // len(bias)
     losses = [
         cross_entropy(
-            Linear.apply(x, matrix, bias, dtype), y, ignore_index=IGNORED, reduction="sum"
+            linear(x, matrix, bias, dtype).float(), y, ignore_index=IGNORED, reduction="sum"
         )
         for x, y in zip(top.split(rows), targets.split(rows), strict=True)
     ]

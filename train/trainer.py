@@ -42,7 +42,7 @@ class Trainer:
         self._loss: nn.Module = learning
         if hardware.processes > 1:
             self._loss = nn.parallel.DistributedDataParallel(self._loss)
-        self._optimizers = _optimizers(self.model, recipe)
+        self._optimizers = _optimizers(self.model, recipe, learning.dtype)
         self._state = self.model.zero_state(rows)
         self.steps = 0
 
@@ -136,7 +136,7 @@ def _tied(model: CharLSTM, strength: float) -> Iterator[None]:
     embedding.data.add_(output.data - before, alpha=strength)
 
 
-def _optimizers(model: CharLSTM, recipe: Recipe) -> list[torch.optim.Optimizer]:
+def _optimizers(model: CharLSTM, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     matrices = [matrix for layer in model.layers for matrix in layer_parameters(layer)[:2]]
     if model.embedding is None:
         del matrices[0]  # with one-hot input it is a table of characters, like an embedding
@@ -144,6 +144,6 @@ def _optimizers(model: CharLSTM, recipe: Recipe) -> list[torch.optim.Optimizer]:
     others = [p for p in model.parameters() if p.requires_grad and p not in taken]
     other_rate = recipe.other_rate_at(model.widths[-1])
     return [
-        Shampoo(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay),
+        Shampoo(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype),
         torch.optim.AdamW(others, other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
     ]

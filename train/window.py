@@ -8,7 +8,7 @@ from torch.nn.functional import dropout, embedding
 
 from train.batches import Batch
 from train.model import CharLSTM, layer_parameters
-from train.products import Linear
+from train.products import linear
 from train.recurrence import Recurrence
 from train.softmax import output_loss
 
@@ -21,7 +21,7 @@ class WindowLoss(nn.Module):
     def __init__(self, model: CharLSTM, bf16: bool = False, stock: bool = False) -> None:
         super().__init__()
         self.model = model
-        self._dtype = torch.bfloat16 if bf16 else torch.float32  # of matrix products
+        self.dtype = torch.bfloat16 if bf16 else torch.float32  # of matrix products
         self._stock = stock  # run on torch.nn.LSTM, which is the fast way on a GPU
 
     def forward(
@@ -41,7 +41,7 @@ class WindowLoss(nn.Module):
             h_next.append(x[-1].detach())
             c_next.append(c.detach())
             x = dropout(x, dropouts[0])
-        loss = output_loss(model, x.flatten(0, 1), batch.targets.flatten(), rivals, self._dtype)
+        loss = output_loss(model, x.flatten(0, 1), batch.targets.flatten(), rivals, self.dtype)
         return loss, (torch.cat(h_next, 1), torch.cat(c_next, 1))
 
     def _cpu_layer(
@@ -49,18 +49,16 @@ class WindowLoss(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         from_below, _, bias = layer_parameters(layer)
         if x.is_floating_point():
-            gates = Linear.apply(x.flatten(0, 1), from_below, bias, self._dtype).view(
-                *fresh.shape, -1
-            )
+            gates = linear(x.flatten(0, 1), from_below, bias, self.dtype)
         else:
             # The first layer's input product is needed once for each distinct character.
-            distinct, places = x.unique(return_inverse=True)
+            distinct, places = x.flatten().unique(return_inverse=True)
             if self.model.embedding is None:
                 table = from_below.T[distinct] + bias
             else:
-                table = Linear.apply(self.model.embed(distinct), from_below, bias, self._dtype)
-            gates = embedding(places, table)
-        return Recurrence.apply(gates, recurrent, *state, fresh, self._dtype)
+                table = linear(self.model.embed(distinct), from_below, bias, self.dtype)
+            gates = embedding(places, table.float()).to(self.dtype)  # its gradient sums in float32
+        return Recurrence.apply(gates.unflatten(0, fresh.shape), recurrent, *state, fresh)
 
     def _stock_layer(
         self, layer: nn.Module, recurrent: Tensor, x: Tensor, state: State, fresh: Tensor
