@@ -25,6 +25,8 @@ def product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def for_reuse(matrix: Tensor, rows: int) -> Tensor:
     """The matrix, laid out for many products with this many rows."""
+    if matrix.dtype == torch.float32 and not matrix.is_contiguous():
+        return matrix  # laying this one out costs more than it saves
     if matrix.is_cpu and matrix.dtype in _ONEDNN_TYPES:
         return torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), rows)
     return matrix

@@ -16,7 +16,7 @@ from train.products import product
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
-_SETTLED_STEP = 160  # after which roots serve twice as long
+_SETTLED_STEP = 160  # after which both serve twice as long
 _FIRST_STEPS = 8  # in which everything is refreshed every time
 _ESTIMATE_WEIGHT = 0.1
 _DAMPING = 1e-4  # of the mean eigenvalue
@@ -70,12 +70,13 @@ def _first_state(gradient: Tensor) -> dict[str, Tensor]:
 def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
     step = int(state["step"])
     state["step"] += 1
-    if step < _FIRST_STEPS or step % _STEPS_PER_ESTIMATE == 0:
+    slower = 2 if step > _SETTLED_STEP else 1
+    if step < _FIRST_STEPS or step % (_STEPS_PER_ESTIMATE * slower) == 0:
         over_inputs = _unit(_whiten_units(state, gradient)).flatten(0, 1)
         over_units = _unit(_whiten_inputs(state, gradient))
         state["inputs"].lerp_(product(over_inputs.T, over_inputs.T), _ESTIMATE_WEIGHT)
         state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
-    if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * (1 + (step > _SETTLED_STEP))) == 0:
+    if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * slower) == 0:
         for side in ("inputs", "units"):
             with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
                 state[f"{side}_root"].copy_(inverse_root(state[side]))
