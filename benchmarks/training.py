@@ -36,11 +36,13 @@ def split(path: str) -> tuple[str, str]:
         return corpus.training[:], corpus.held_out[:]
 
 
-def peer_results(path: str, limit: float) -> Iterator[Result]:
+def peer_results(
+    path: str, limit: float, pause: float = PEER_SECONDS_BETWEEN_SCORES
+) -> Iterator[Result]:
     training, held_out = split(path)
     alphabet = Alphabet.of(training + held_out)
     judge = HeldOut(held_out, alphabet, len(held_out))
-    for seconds, checkpoint in adam_recipe(training, alphabet, PEER_SECONDS_BETWEEN_SCORES):
+    for seconds, checkpoint in adam_recipe(training, alphabet, pause):
         loss = judge.loss(WindowLoss(CharLSTM(checkpoint.weights)))
         notice(f"Adam: {loss:.4f} after {seconds:.0f} s")
         yield seconds, loss
@@ -91,7 +93,7 @@ def race(path: str, target: float, limit: float) -> None:
 
 def versus(path: str, seconds: float) -> None:
     results = {name: our_result(path, seconds, bf16) for name, bf16 in precisions().items()}
-    peer = list(peer_results(path, 3 * seconds))
+    peer = list(peer_results(path, 3 * seconds, seconds / 2))
     results["Adam, its best"] = peer[-1][0], min(loss for _, loss in peer)
     rows = [[name, f"{spent:.0f}", f"{loss:.4f}"] for name, (spent, loss) in results.items()]
     show(table([["recipe", "seconds", "held-out loss"], *rows]))

@@ -1,16 +1,15 @@
 """The library's front: text in, text and scores out, on whichever engine the file needs."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Self, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime import reading
 from runtime.alphabet import Alphabet, Tokens, normalize_stream
+from runtime.arguments import checked_step, stacked
 from runtime.completion import BEAM, MAX_LENGTH, Boundary, Completion, search
 from runtime.decoding import Decoder
 from runtime.engines import open_engine
@@ -27,7 +26,6 @@ from runtime.state import State
 from runtime.weights import Floats, Weights
 
 DEFAULT_LENGTH = 500
-_FLOAT32 = np.dtype(np.float32)
 
 
 class Generator:
@@ -100,7 +98,7 @@ class Generator:
     ) -> Iterator[Floats]:
         """`score` of the joined chunks, piece by piece and in constant memory."""
         alphabet = self.manifest.alphabet
-        carried = self._stack([state or self._start])
+        carried = stacked(self.manifest, [state or self._start])
         for text in normalize_stream(chunks, alphabet.nfc):
             carried, scores = reading.read(self.engine, carried, [alphabet.encode(text)], True)
             yield scores[0]
@@ -170,20 +168,7 @@ class Generator:
 
     def step(self, tokens: ArrayLike, h: ArrayLike, c: ArrayLike) -> Step:
         """The raw step: tokens [B], h and c [B, S] to logits [B, V] and the next h and c."""
-        engine, tokens = self.engine, np.asarray(tokens)
-        size = engine.vocabulary_size
-        if tokens.ndim != 1 or tokens.dtype.kind not in "iu" or not 0 < len(tokens) <= MAX_BATCH:
-            raise InputError(
-                f"tokens is {tokens.dtype} {tokens.shape}, but must be 1 to {MAX_BATCH:,} integers"
-            )
-        for token in tokens.tolist():
-            if not 0 <= token < size:
-                raise InputError(f"a token is {token}, but must be from 0 to {size - 1:,}")
-        shape = (len(tokens), engine.state_size)
-        h, c = _shaped(h, shape), _shaped(c, shape)
-        if not math.isfinite(np.vdot(h, c)):  # one call that any NaN or infinity spoils
-            raise InputError("a state holds NaN or infinity")
-        return engine.step(tokens.astype(np.int32, copy=False), h, c)
+        return self.engine.step(*checked_step(self.engine, tokens, h, c))
 
     @cached_property
     def _start(self) -> State:
@@ -205,28 +190,11 @@ class Generator:
             raise InputError("expected a list of texts, not one str. Put it in a list")
         return [self.normalize(text) for text in texts]
 
-    def _stack(self, states: Sequence[State]) -> Step:
-        """Fresh [B, ...] arrays of log-probabilities, h and c."""
-        manifest = self.manifest
-        own = (manifest.model_id, manifest.state_size, len(manifest.alphabet))
-        for state in states:
-            if not isinstance(state, State):
-                raise InputError(
-                    f"expected a State, not {type(state).__name__}. Begin with start()"
-                )
-            if (state.model_id, len(state.h), len(state.log_probs)) != own:
-                raise InputError(
-                    f"the state is from the model {state.model_id}, and this is "
-                    f"{manifest.model_id}. Feed its text to this model instead"
-                )
-        log_probs, h, c = zip(*((s.log_probs, s.h, s.c) for s in states), strict=True)
-        return np.array(log_probs), np.array(h), np.array(c)
-
     def _after(self, state: State | None, prompts: Sequence[str]) -> Step:
         """A row for each prompt, after `state`. Equal prompts are read once."""
         places = {prompt: place for place, prompt in enumerate(dict.fromkeys(prompts))}
         tokens = [self.manifest.alphabet.encode(self.normalize(prompt)) for prompt in places]
-        start = self._stack([self._start if state is None else state] * len(places))
+        start = stacked(self.manifest, [self._start if state is None else state] * len(places))
         (log_probs, h, c), _ = reading.read(self.engine, start, tokens, scoring=False)
         rows = [places[prompt] for prompt in prompts] if len(places) < len(prompts) else slice(None)
         return log_probs[rows], h[rows], c[rows]
@@ -241,16 +209,5 @@ class Generator:
         order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]))
         for begin in range(0, len(order), ROWS):
             rows = order[begin : begin + ROWS]
-            start = self._stack([states[row] for row in rows])
+            start = stacked(self.manifest, [states[row] for row in rows])
             yield rows, *reading.read(self.engine, start, [tokens[row] for row in rows], scoring)
-
-
-def _shaped(state: ArrayLike, shape: tuple[int, int]) -> Floats:
-    """h or c for a raw step. One State's vector serves as a batch of one."""
-    given = np.asarray(state)
-    if given.shape == shape and given.dtype == _FLOAT32:
-        return given
-    array = given[None] if given.ndim == 1 else given
-    if array.shape != shape or array.dtype.kind != "f":
-        raise InputError(f"a state is {given.dtype} {given.shape}, but must be float32 {shape}")
-    return array.astype(np.float32, copy=False)

@@ -40,8 +40,7 @@ def cpu(request):
 
 @pytest.fixture(scope="module")
 def on_arm(python, cpu, environment, tmp_path_factory):
-    cache = tmp_path_factory.mktemp("numba")  # new, as numba misses edits to the kernel's helpers
-    own = {"QEMU_CPU": cpu, "NUMBA_CACHE_DIR": str(cache)}
+    own = {"QEMU_CPU": cpu, "NUMBA_CACHE_DIR": str(tmp_path_factory.mktemp("numba"))}
     return functools.partial(python, on="aarch64", environment=environment | own)
 
 

@@ -1,0 +1,62 @@
+"""A caller's tokens and states as an engine's arrays. Engines trust what passes here."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from runtime.alphabet import Tokens
+from runtime.engines.base import Engine
+from runtime.errors import InputError
+from runtime.limits import MAX_BATCH
+from runtime.manifest import Manifest
+from runtime.reference import Step
+from runtime.state import State
+from runtime.weights import Floats
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def stacked(manifest: Manifest, states: Sequence[State]) -> Step:
+    """Fresh [B, ...] arrays of log-probabilities, h and c."""
+    own = (manifest.model_id, manifest.state_size, len(manifest.alphabet))
+    for state in states:
+        if not isinstance(state, State):
+            raise InputError(f"expected a State, not {type(state).__name__}. Begin with start()")
+        if (state.model_id, len(state.h), len(state.log_probs)) != own:
+            raise InputError(
+                f"the state is from the model {state.model_id}, and this is "
+                f"{manifest.model_id}. Feed its text to this model instead"
+            )
+    log_probs, h, c = zip(*((s.log_probs, s.h, s.c) for s in states), strict=True)
+    return np.array(log_probs), np.array(h), np.array(c)
+
+
+def checked_step(
+    engine: Engine, tokens: ArrayLike, h: ArrayLike, c: ArrayLike
+) -> tuple[Tokens, Floats, Floats]:
+    tokens, size = np.asarray(tokens), engine.vocabulary_size
+    if tokens.ndim != 1 or tokens.dtype.kind not in "iu" or not 0 < len(tokens) <= MAX_BATCH:
+        raise InputError(
+            f"tokens is {tokens.dtype} {tokens.shape}, but must be 1 to {MAX_BATCH:,} integers"
+        )
+    for token in tokens.tolist():
+        if not 0 <= token < size:
+            raise InputError(f"a token is {token}, but must be from 0 to {size - 1:,}")
+    shape = (len(tokens), engine.state_size)
+    h, c = _shaped(h, shape), _shaped(c, shape)
+    if not math.isfinite(np.vdot(h, c)):  # one call that any NaN or infinity spoils
+        raise InputError("a state holds NaN or infinity")
+    return tokens.astype(np.int32, copy=False), h, c
+
+
+def _shaped(state: ArrayLike, shape: tuple[int, int]) -> Floats:
+    """h or c for a raw step. One State's vector serves as a batch of one."""
+    given = np.asarray(state)
+    if given.shape == shape and given.dtype == _FLOAT32:
+        return given
+    array = given[None] if given.ndim == 1 else given
+    if array.shape != shape or array.dtype.kind != "f":
+        raise InputError(f"a state is {given.dtype} {given.shape}, but must be float32 {shape}")
+    return array.astype(np.float32, copy=False)
