@@ -53,7 +53,8 @@ def run_pipeline(environment, launcher, folder, manual):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def full(request, environment, wheel, repository):
-    sources = {"wheel": f"{wheel}[all]", "git": f"charlstm[all] @ git+{repository.as_uri()}"}
+    url = repository.as_uri().replace("file://", "file://localhost")  # older pips want a host
+    sources = {"wheel": f"{wheel}[all]", "git": f"charlstm[all] @ git+{url}"}
     made = environment("all")
     made.install_cpu_torch()
     made.install(sources[request.param])
