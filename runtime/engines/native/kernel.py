@@ -10,14 +10,14 @@ import numpy as np
 from runtime.alphabet import Tokens
 from runtime.draws import Draws
 from runtime.engines.native.cell import float_cell, integer_cell, store
-from runtime.engines.native.compiler import entry, helper
+from runtime.engines.native.compiler import entry, inlined
 from runtime.engines.native.memory import Model, Scratch
 from runtime.engines.native.picking import pick
 from runtime.engines.native.product import multiply
 from runtime.weights import Floats
 
 
-@helper
+@inlined
 def _recur(model: Model, scratch: Scratch, layer: int, h: Floats, backward: bool) -> None:
     """Fill `from_self` for a layer's next step."""
     for row in range(len(h)):
@@ -26,7 +26,7 @@ def _recur(model: Model, scratch: Scratch, layer: int, h: Floats, backward: bool
     multiply(model, scratch, 2 * layer + 1, 0, len(h), backward)
 
 
-@helper
+@inlined
 def _forward(
     model: Model, scratch: Scratch, tokens: Tokens, h: Floats, c: Floats, turn: int, last: bool
 ) -> None:
@@ -68,7 +68,7 @@ def _forward(
             _recur(model, scratch, 0, h, backward)
 
 
-@helper
+@inlined
 def _predict(
     model: Model, scratch: Scratch, first_row: int, logits: Floats, backward: bool
 ) -> None:
