@@ -8,7 +8,7 @@ import json
 import os
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -49,22 +49,29 @@ def measure(name: str, given: argparse.Namespace) -> dict[str, report.Table]:
             return stock_jobs(files[route][0], writer.manifest, text, threads)
         return our_jobs(files[route][0], text, threads)
 
-    def table(jobs: dict[str, dict[str, Job]], features: Iterable[str]) -> report.Table:
-        rows: report.Table = {route: {} for route in jobs}
+    def table(load: Callable[[], dict[str, dict[str, Job]]], features: list[str]) -> report.Table:
+        """Where a file's weights land in physical memory moves its time, so each loads anew."""
+        loads = [load() for _ in range(given.loads)]
+        rows: report.Table = {route: {} for route in loads[0]}
         for feature in features:
-            alike = {route: own[feature] for route, own in jobs.items() if feature in own}
-            for route, median in interleaved(alike, given.rounds).items():
-                rows[route][feature] = median
+            medians = [
+                interleaved(
+                    {r: own[feature] for r, own in jobs.items() if feature in own}, given.rounds
+                )
+                for jobs in loads
+            ]
+            for route in medians[0]:
+                rows[route][feature] = statistics.median(found[route] for found in medians)
         return rows
 
     def gain_from_second_thread(route: str) -> dict[str, float]:
         """One route at a time: an engine's idle threads spin, and would slow the next."""
-        pair = {"one": jobs_of(route, 1), "two": jobs_of(route, 2)}
-        one, two = table(pair, ["generate", "score", "64 texts"]).values()
-        return {feature: one[feature] / two[feature] for feature in one}
+        features = ["generate", "score", "64 texts"]
+        pair = table(lambda: {"one": jobs_of(route, 1), "two": jobs_of(route, 2)}, features)
+        return {feature: pair["one"][feature] / pair["two"][feature] for feature in features}
 
-    jobs = {route: jobs_of(route, 1) for route in files} | limit_jobs(native)
-    times = table(jobs, jobs["stock LiteRT int8"])
+    features = list(jobs_of("stock LiteRT int8", 1))
+    times = table(lambda: {r: jobs_of(r, 1) for r in files} | limit_jobs(native), features)
     tables = {
         "one thread, µs": times,
         "times as fast as the peer": report.against_peers(times),
@@ -96,7 +103,8 @@ def main() -> None:
     add = parser.add_argument
     add("checkpoint", type=Path, help="a trained model of the default shape")
     add("--models", nargs="+", choices=SHAPES, default=["default"])
-    add("--rounds", type=int, default=15)
+    add("--loads", type=int, default=5, help="of each file")
+    add("--rounds", type=int, default=3, help="on each load")
     add("--long", nargs="+", metavar="ROUTE", help="also run these routes' commands on a long text")
     add("--folder", type=Path, default=Path("build/benchmarks"), help="keeps the files built")
     add("--plot", type=Path, help="draw the default model's times")
