@@ -3,7 +3,7 @@
 Loss cannot tell on a barely trained model, where swapping two gates may even lower it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,21 +50,20 @@ def check_faithful(checkpoint: Checkpoint, generator: Generator) -> Faithfulness
     rounded = pack(
         weights, Recipe("", manifest.precision, manifest.activations, fused=manifest.fused)
     ).unpack()
-    tap = _rounding(manifest)
+    # Saturation is by design. Counted as error, a narrow range would excuse anything.
+    tap, clip = _rounding(manifest, np.rint), _rounding(manifest, np.asarray)
     edges = np.cumsum(weights.widths)[:-1]
     shares = []
     for tokens, h, c in _shared_states(checkpoint):
         h, c = tap("unit", h), tap("c", c)  # states that the file can hold
         results: list[Step] = [
-            reference.step(weights, tokens, h, c),
-            reference.step(
-                rounded, tokens, h, c, lambda kind, v: v if kind == "logits" else tap(kind, v)
-            ),
+            reference.step(weights, tokens, h, c, _but_for_logits(clip)),
+            reference.step(rounded, tokens, h, c, _but_for_logits(tap)),
             generator.engine.step(tokens, h, c),
         ]
         (expected, explained, found), *states = zip(*results, strict=True)
         shift = _shift(manifest.ranges, explained, found, tap)
-        logits = expected + shift, tap("logits", explained + shift), found
+        logits = clip("logits", expected + shift), tap("logits", explained + shift), found
         by_layer = (
             zip(*(np.hsplit(part, edges) for part in state), strict=True) for state in states
         )
@@ -105,19 +104,23 @@ def _shared_states(checkpoint: Checkpoint) -> Iterator[tuple[Tokens, Floats, Flo
     yield (any_tokens % len(checkpoint.alphabet)).astype(np.int32), h, c
 
 
-def _rounding(manifest: Manifest) -> reference.Tap:
-    """What the file's engine does to each activation."""
+def _but_for_logits(tap: reference.Tap) -> reference.Tap:
+    return lambda kind, values: values if kind == "logits" else tap(kind, values)
+
+
+def _rounding(manifest: Manifest, to_step: Callable[[Any], Any]) -> reference.Tap:
+    """What the file's engine does to each activation, if `to_step` is how it rounds."""
     ranges, activations = manifest.ranges, manifest.activations
 
     def on_grid(kind: Any, values: Floats) -> Floats:
         if ranges is None:
             is_rounded = kind == "unit" and manifest.precision != "float32"
-            return (np.rint(values * UNIT) / UNIT).astype(np.float32) if is_rounded else values
+            return (to_step(values * UNIT) / UNIT).astype(np.float32) if is_rounded else values
         if kind == "gates":
             return np.hstack(list(map(on_grid, GATES, np.hsplit(values, 4))))
         scale, zero_point = grid_of(kind, activations, ranges)
         limits = np.iinfo(activations)
-        steps = np.rint(values / scale).clip(limits.min - zero_point, limits.max - zero_point)
+        steps = to_step(values / scale).clip(limits.min - zero_point, limits.max - zero_point)
         return (steps * scale).astype(np.float32)
 
     return on_grid

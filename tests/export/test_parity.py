@@ -211,6 +211,18 @@ def test_a_wrong_graph_fails_under_a_right_manifest(
     assert any("not faithful" in failure for failure in report["failures"])
 
 
+@pytest.mark.parametrize("order", [GATES, "fiog", "ofig"])
+def test_a_narrow_range_of_c_excuses_no_swap(exported, untrained, tmp_path, order):
+    checkpoint, recipe = untrained((48, 48), 30, 48, gain=0.6), (".tflite", "int8", "int8")
+    manifest = Generator(exported(checkpoint, *recipe)).manifest
+    narrow = replace(manifest, digest=BLANK_DIGEST, ranges=replace(manifest.ranges, c=0.25))
+    path, chosen = tmp_path / "narrow.tflite", choose_recipe(*recipe)
+    weights = with_gates(Checkpoint.load(checkpoint).weights, order)
+    path.write_bytes(Draft(pack(weights, chosen), chosen, narrow).sealed())
+    (verdict,) = check_parity(checkpoint, path, length=200)
+    assert verdict.faithful.passed == (order == GATES)
+
+
 def test_a_file_that_is_faithful_but_saturates_too_soon_is_not_good(exported, trained, tmp_path):
     recipe, checkpoint = choose_recipe(".tflite", "int8", "int8"), Checkpoint.load(trained)
     manifest = Generator(exported(trained, ".tflite", "int8", "int8")).manifest
