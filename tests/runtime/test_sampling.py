@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from runtime import CharLSTMError, Generator
@@ -44,13 +44,12 @@ def test_the_distribution_is_the_exact_one(options, odds, shift, places):
     for place, character, chance in zip(places, "abcde", CHANCES, strict=True):
         characters[place], logits[place] = character, np.log(chance) + shift
     sampler = Sampler(Alphabet(tuple(characters)), Options(1, **{"temperature": 1, **options}))
-    draws = EVEN_DRAWS[2::5]
-    tokens = sampler.pick(np.tile(logits, (len(draws), 1)), draws)
+    tokens = sampler.pick(np.tile(logits, (len(EVEN_DRAWS), 1)), EVEN_DRAWS)
     shares = np.bincount(tokens, minlength=len(characters))[places] / len(tokens)
-    np.testing.assert_allclose(shares, np.divide(odds, np.sum(odds)), atol=5e-4)
+    np.testing.assert_allclose(shares, np.divide(odds, np.sum(odds)), atol=2e-4)
     pick_one = sampler.picker()
     with unchecked():
-        assert [pick_one(logits, draw) for draw in draws[::7]] == tokens[::7].tolist()
+        assert [pick_one(logits, draw) for draw in EVEN_DRAWS[::7]] == tokens[::7].tolist()
 
 
 def test_the_draws_are_splitmix64s():
@@ -78,11 +77,12 @@ def test_the_native_distribution_is_the_exact_one(exported, untrained, character
     np.testing.assert_allclose(shares, odds / odds.sum(), atol=2e-4)
 
 
-@given(size=st.sampled_from([5, 640, 700]), seed=st.integers(0, 1000))
-def test_the_ends_of_the_draws_never_pick_a_banned_character(size, seed):
+@given(size=st.sampled_from([5, 640, 700]), seed=st.integers(0, 1000), spread=st.just(1))
+@example(size=5, seed=0, spread=0)
+def test_the_ends_of_the_draws_never_pick_a_banned_character(size, seed, spread):
     characters = tuple(chr(ord("一") + place) for place in range(size))
     sampler = Sampler(Alphabet(characters), Options(1, banned=characters[0] + characters[-1]))
-    logits = np.random.default_rng(seed).random((2, size), np.float32)
+    logits = spread * np.random.default_rng(seed).random((2, size), np.float32)
     draws = np.array([0, np.nextafter(1, 0)])
     assert sampler.pick(logits, draws).tolist() == [1, size - 2]
     assert list(map(sampler.picker(), logits, draws.tolist())) == [1, size - 2]
