@@ -49,9 +49,9 @@ class Decoder:
                 text = written[place :: len(rows)]
                 if self._looks_back:
                     row.history += text
-                if piece := row.release(text, done == length) if self._stops else text:
+                if piece := row.release(text, final=done == length):
                     yield row.index, piece
-            if self._stops and any(row.stopped for row in rows):
+            if any(row.stopped for row in rows):
                 live = [place for place, row in enumerate(rows) if not row.stopped]
                 rows, keys = [rows[place] for place in live], keys[live]
                 state = state[0][live], state[1][live], state[2][live]
@@ -87,6 +87,8 @@ class _Row:
         self._held = ""
 
     def release(self, text: str, final: bool) -> str:
+        if not self._stops:
+            return text
         text = self._held + text
         # The stop that ends first wins, as it would if characters came one at a time.
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]

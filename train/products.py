@@ -52,5 +52,4 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
         x, matrix = ctx.saved_tensors
-        dx = product(d_result, matrix.T) if ctx.needs_input_grad[0] else None
-        return dx, matrix_gradient(x, d_result), d_result.sum(0)
+        return product(d_result, matrix.T), matrix_gradient(x, d_result), d_result.sum(0)

@@ -83,9 +83,8 @@ def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
 
 
 def _whiten_inputs(state: dict[str, Tensor], values: Tensor) -> Tensor:
-    return product(values.flatten(0, 1), state["inputs_root"].to(values.dtype)).view_as(
-        values
-    )  # it is symmetric
+    root = state["inputs_root"].to(values.dtype)  # symmetric, so its own transpose
+    return product(values.flatten(0, 1), root).view_as(values)
 
 
 def _whiten_units(state: dict[str, Tensor], values: Tensor) -> Tensor:
