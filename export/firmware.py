@@ -10,8 +10,9 @@ from export.recipes import Recipe
 from export.vela import Npu, compile_for
 from export.writing import output_path
 from runtime.errors import InputError
-from runtime.files import PathLike, check_output, replacing
+from runtime.files import PathLike
 from runtime.model_file import ModelFile
+from runtime.output_files import check_output, replacing
 
 
 def write_firmware(

@@ -16,8 +16,9 @@ from runtime import Generator
 from runtime.alphabet import LINE_BREAK
 from runtime.console import notice
 from runtime.errors import InputError, ModelError
-from runtime.files import PathLike, check_output
+from runtime.files import PathLike
 from runtime.manifest import Manifest
+from runtime.output_files import check_output
 from runtime.weights import Floats
 from train.checkpoint import Checkpoint
 

@@ -7,8 +7,9 @@ from export.recipes import Recipe, default_precision, targets
 from export.samples import read_sample
 from runtime.console import notice, show
 from runtime.errors import InputError
-from runtime.files import PathLike, check_output, replacing
+from runtime.files import PathLike
 from runtime.manifest import PRECISIONS
+from runtime.output_files import check_output, replacing
 
 
 def output_path(checkpoint: PathLike, output: PathLike | None, suffix: str) -> Path:

@@ -1,11 +1,11 @@
-"""Reading users' text and models, and writing files without ever leaving half of one."""
+"""Reading users' text and models."""
 
 import codecs
 import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 from runtime.errors import InputError, ModelError
@@ -74,31 +74,3 @@ def read_model_bytes(path: PathLike, most: int) -> bytes:
         return Path(path).read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}. Check the path") from None
-
-
-def check_output(output: PathLike, *inputs: PathLike | None) -> None:
-    """Refuse, before any work is done, an output that is a folder or one of the inputs."""
-    target = Path(output)
-    if target.is_dir():
-        raise InputError(f"the output {target} is a folder. Give a file name")
-    for source in filter(None, inputs):
-        if target.exists() and Path(source).exists() and target.samefile(source):
-            raise InputError(f"the output {target} is also an input. Choose another name")
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only if the block ends well."""
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{target.stem}.{os.getpid()}.part{target.suffix}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            with scratch.open("r+b") as written:
-                os.fsync(written.fileno())
-            scratch.replace(target)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. It is left as it was") from None

@@ -14,8 +14,9 @@ import torch
 
 from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
-from runtime.files import PathLike, read_model_bytes, replacing
+from runtime.files import PathLike, read_model_bytes
 from runtime.limits import MAX_CHECKPOINT_BYTES
+from runtime.output_files import replacing
 from runtime.weights import Weights
 
 FORMAT = "charlstm-checkpoint"

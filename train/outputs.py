@@ -10,7 +10,8 @@ from typing import Any
 
 from runtime.console import notice
 from runtime.errors import InputError
-from runtime.files import PathLike, check_output, replacing
+from runtime.files import PathLike
+from runtime.output_files import check_output, replacing
 from train.checkpoint import Checkpoint
 from train.options import Options
 
