@@ -6,19 +6,22 @@ python benchmarks/training.py windows CORPUS CKPT          loss as nanoGPT measu
 """
 
 import argparse
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from training_peer import adam_recipe
 
-from runtime.alphabet import Alphabet
+from runtime.alphabet import Alphabet, normalize
 from runtime.console import notice, show, table
+from runtime.files import read_text
 from train import train
 from train.checkpoint import Checkpoint
-from train.corpus import Corpus
 from train.hardware import cpu_has_bf16
 from train.model import CharLSTM
+from train.splitting import training_length
 from train.validation import HeldOut
 from train.window import WindowLoss
 
@@ -31,9 +34,19 @@ Result = tuple[float, float]  # seconds, and held-out loss
 
 
 def split(path: str) -> tuple[str, str]:
-    with closing(Corpus()) as corpus:
-        corpus.read([path], val_fraction=0.1)
-        return corpus.training[:], corpus.held_out[:]
+    """Published losses are on a corpus's last tenth, as other projects' are."""
+    text = normalize(read_text(path))
+    cut = training_length(len(text), 0.1)
+    return text[:cut], text[cut:]
+
+
+@contextmanager
+def split_files(path: str) -> Iterator[tuple[Path, Path]]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "training.txt"), Path(folder, "held-out.txt")
+        for file, text in zip(files, split(path), strict=True):
+            file.write_bytes(text.encode())
+        yield files
 
 
 def peer_results(
@@ -52,7 +65,10 @@ def peer_results(
 
 def our_result(path: str, seconds: float, bf16: bool) -> Result:
     """A whole run from nothing. Its seconds include reading the text and all validation."""
-    run = train(path, minutes=seconds / 60, bf16=bf16, device="cpu", quiet=True).training
+    with split_files(path) as (corpus, held_out):
+        run = train(
+            corpus, val_text=held_out, minutes=seconds / 60, bf16=bf16, device="cpu", quiet=True
+        ).training
     notice(f"ours: {run['loss']:.4f} after {run['seconds']:.0f} s")
     return run["seconds"], run["loss"]
 

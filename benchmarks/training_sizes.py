@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
+from training import split_files
 
 from export.native import export_native
 from export.tflite import export_tflite
@@ -25,9 +26,11 @@ class Point(NamedTuple):
 
 
 def measure(corpus: str, size: str, minutes: float) -> Point:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, split_files(corpus) as (training, held_out):
         path = Path(folder, "model.pt")
-        checkpoint = train(corpus, path, size=parse_size(size), minutes=minutes, quiet=True)
+        checkpoint = train(
+            training, path, val_text=held_out, size=parse_size(size), minutes=minutes, quiet=True
+        )
         kilobytes = export_tflite(path).stat().st_size / 1000
         microseconds = time_generation(Generator(export_native(path)))
     loss = checkpoint.training["loss"]

@@ -1,7 +1,7 @@
 """From text to a checkpoint. Importing this package does not load torch; calling it does."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from runtime.files import PathLike
 from train.options import OptionFields, Options
@@ -25,4 +25,5 @@ def train(
     from train.run import run
 
     paths = corpus if isinstance(corpus, Sequence) and not isinstance(corpus, str) else [corpus]
-    return run(paths, output, Options(**options))
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    return run(paths, output, Options(**given), given.keys())

@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--lines", action="store_true", help="each line is an item of its own, such as a name")
     add("--encoding", metavar="NAME", help="of the files (UTF-8)")
     add("--val-fraction", type=float, metavar="F", help="the share that is held out (0.1)")
+    add("--val-text", metavar="FILE", help="hold out this text, and train on all of the corpus")
     add("--max-vocabulary", type=int, metavar="N", help="read rarer characters as unknown")
 
     add = parser.add_argument_group("run").add_argument
@@ -84,7 +85,8 @@ def _summary(output: str, checkpoint: "Checkpoint") -> str:
     if run["loss"] is None:
         return summary
     return (
-        f"{summary}\nHeld-out loss {run['loss']:.4f} nats per character, "
+        f"{summary}\nKept step {run['kept_step']:,}, which did best on the held-out text\n"
+        f"Held-out loss {run['loss']:.4f} nats per character, "
         f"over {run['loss_characters']:,} characters"
     )
 

@@ -63,6 +63,10 @@ class Checkpoint:
             scratch.write_bytes(content.getbuffer())
 
     @classmethod
+    def of(cls, source: "Checkpoint | PathLike") -> "Checkpoint":
+        return source if isinstance(source, Checkpoint) else cls.load(source)
+
+    @classmethod
     def load(cls, path: PathLike) -> Self:
         stored = _read(path)
         if stored["version"] != VERSION:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from runtime.alphabet import LINE_BREAK, UNKNOWN, code_points, normalize_stream
 from runtime.errors import InputError
 from runtime.files import PathLike, read_chunks
+from train.options import Options
+from train.splitting import split_lines, split_stretches, training_length
 from train.spool import Spool
 
-_SHUFFLED_TOGETHER = 1 << 23  # characters; lines are shuffled within blocks of this size
+_COUNTED_TOGETHER = 1 << 18  # characters; counting takes 12 bytes for each
 
 
 def find_files(paths: Sequence[PathLike]) -> list[PathLike]:
@@ -34,35 +36,56 @@ def find_files(paths: Sequence[PathLike]) -> list[PathLike]:
     return files
 
 
+def without(files: Sequence[PathLike], held_out: Sequence[PathLike]) -> list[PathLike]:
+    """The corpus's files but for the held-out ones, which often lie in the same folder."""
+    excluded = {Path(file).resolve() for file in held_out}
+    kept = [file for file in files if Path(file).resolve() not in excluded]
+    if files and not kept:
+        raise InputError("--val-text is the whole corpus. Give other text to train on")
+    return kept
+
+
 class Corpus:
     def __init__(self) -> None:
         self.training = Spool()
         self.held_out = Spool()
+        self.only_held_out = ""  # the characters of the held-out files that the others lack
         self._counts = np.zeros(sys.maxunicode + 1, np.int64)
         self._hash = hashlib.sha256()
 
     def read(
         self,
         files: Sequence[PathLike],
+        options: Options,
+        val_files: Sequence[PathLike] = (),
         *,
-        val_fraction: float,
-        lines: bool = False,
-        encoding: str | None = None,
         nfc: bool = True,
+        hold_out_end: bool = False,
     ) -> None:
-        chunks = _joined(normalize_stream(read_chunks(file, encoding), nfc) for file in files)
-        if lines:
-            for block in _shuffled_lines(chunks):
-                cut = _cut(len(block), val_fraction)
-                self._add(self.training, LINE_BREAK.join([*block[:cut], ""]))
-                self._add(self.held_out, LINE_BREAK.join([*block[cut:], ""]))
+        """Hold out `val_files`, or else the options' share of `files`."""
+
+        def chunks(paths: Sequence[PathLike]) -> Iterator[str]:
+            texts = (normalize_stream(read_chunks(path, options.encoding), nfc) for path in paths)
+            return _joined(texts)
+
+        fraction = options.val_fraction or 0
+        if options.lines:
+            for training, held_out in split_lines(chunks(files), fraction):
+                self._add(self.training, self._hashed(training))
+                self._add(self.held_out, self._hashed(held_out))
         else:
-            for chunk in chunks:
-                self._add(self.training, chunk)
-            self.training.move_end(_cut(len(self.training), val_fraction), self.held_out)
+            whole = map(self._hashed, chunks(files))
+            for training, held_out in split_stretches(whole, 0 if hold_out_end else fraction):
+                self._add(self.training, training)
+                self._add(self.held_out, held_out)
+            if hold_out_end:
+                self.training.move_end(training_length(len(self.training), fraction), self.held_out)
         if not "".join(self.characters()).strip():
-            names = ", ".join(map(str, files[:3])) or "the corpus"
-            raise InputError(f"{names} is empty or blank. Give a file with text in it")
+            raise _blank(files)
+        if val_files:
+            self._hold_out(chunks(val_files), options.lines)
+            if not len(self.held_out):
+                raise _blank(val_files)
 
     @property
     def digest(self) -> str:
@@ -78,16 +101,28 @@ class Corpus:
         self.training.close()
         self.held_out.close()
 
-    def _add(self, part: Spool, text: str) -> None:
-        counts: NDArray[np.intp] = np.bincount(code_points(text))
-        self._counts[: len(counts)] += counts
+    def _hold_out(self, chunks: Iterable[str], lines: bool) -> None:
+        unseen = self._counts == 0
+        self._hash.update(f"{len(self.training)} characters, then held out:".encode())
+        for text in (block for block, _ in split_lines(chunks, 0)) if lines else chunks:
+            self._add(self.held_out, self._hashed(text))
+        self.only_held_out = "".join(map(chr, np.flatnonzero(self._counts * unseen)))
+
+    def _hashed(self, text: str) -> str:
         self._hash.update(text.encode("utf-8", "surrogatepass"))
-        part.append(text)
+        return text
+
+    def _add(self, part: Spool, text: str) -> None:
+        for begin in range(0, len(text), _COUNTED_TOGETHER):
+            piece = text[begin : begin + _COUNTED_TOGETHER]
+            counts: NDArray[np.intp] = np.bincount(code_points(piece))
+            self._counts[: len(counts)] += counts
+            part.append(piece)
 
 
-def _cut(count: int, val_fraction: float) -> int:
-    """Where the held-out part begins. Training always keeps something."""
-    return min(count, max(1, int(count * (1 - val_fraction))))
+def _blank(files: Sequence[PathLike]) -> InputError:
+    names = ", ".join(map(str, files[:3])) or "the corpus"
+    return InputError(f"{names} is empty or blank. Give a file with text in it")
 
 
 def _joined(texts: Iterable[Iterable[str]]) -> Iterator[str]:
@@ -98,20 +133,3 @@ def _joined(texts: Iterable[Iterable[str]]) -> Iterator[str]:
             yield (chunk := LINE_BREAK)
         for chunk in text:
             yield chunk
-
-
-def _shuffled_lines(chunks: Iterable[str]) -> Iterator[list[str]]:
-    # The seed is fixed, so that runs with different seeds hold out the same lines.
-    random = np.random.default_rng(0)
-
-    def shuffled(text: str) -> list[str]:
-        lines = np.array(list(filter(str.strip, text.split(LINE_BREAK))), object)
-        return random.permutation(lines).tolist()
-
-    pending = ""
-    for chunk in chunks:
-        pending += chunk
-        if len(pending) >= _SHUFFLED_TOGETHER and LINE_BREAK in chunk:
-            block, _, pending = pending.rpartition(LINE_BREAK)
-            yield shuffled(block)
-    yield shuffled(pending)

@@ -113,9 +113,10 @@ class Loop:
 
     def _final_loss(self) -> dict[str, Any]:
         if self._whole is None:
-            return {"loss": None, "loss_characters": 0}
+            return {"loss": None, "loss_characters": 0, "kept_step": self._trainer.steps}
         loss = self._whole.loss(self._trainer.scorer(self._best))
-        return {"loss": loss, "loss_characters": self._whole.characters}
+        best = min(self._history, key=lambda record: record["val_loss"])
+        return {"loss": loss, "loss_characters": self._whole.characters, "kept_step": best["step"]}
 
     def _checkpoint(self, **results: Any) -> Checkpoint:
         # Until a validation has chosen, the latest weights are the best guess.

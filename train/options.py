@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DEFAULT_WIDTH = 256
 DEFAULT_LAYERS = 2
+DEFAULT_VAL_FRACTION = 0.1
 
 _RANGES = {
     "minutes": (0.0001, 1_000_000),
@@ -44,7 +45,9 @@ class OptionFields(TypedDict, total=False):
     init: "Checkpoint | PathLike | None"
     lines: bool
     encoding: str | None
-    val_fraction: float
+    column: str | None
+    val_fraction: float | None
+    val_text: PathLike | None
     max_vocabulary: int | None
     resume: bool
     overwrite: bool
@@ -74,7 +77,9 @@ class Options:
     # The text.
     lines: bool = False
     encoding: str | None = None
-    val_fraction: float = 0.1
+    column: str | None = None  # the field to learn, of CSV, TSV or JSON Lines
+    val_fraction: float | None = None
+    val_text: PathLike | None = None  # held out in place of a share of the corpus
     max_vocabulary: int | None = None
 
     # The run.
@@ -103,6 +108,10 @@ class Options:
                 f"--hidden gives {len(self.widths)} widths, but --layers is {self.layers}. "
                 "Give one width, or leave --layers out"
             )
+        if self.val_text is not None and self.val_fraction is not None:
+            raise InputError("--val-text and --val-fraction both set the held-out text. Give one")
+        if self.val_text is None and self.val_fraction is None:
+            object.__setattr__(self, "val_fraction", DEFAULT_VAL_FRACTION)
         shaping = [
             name
             for name in ("init", "size", "hidden", "layers", "embedding")

@@ -1,76 +1,127 @@
 """What a checkpoint records about its run, so that `--resume` continues that very run."""
 
+from collections.abc import Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from runtime.errors import InputError, ModelError
+from runtime.files import STANDARD_INPUT
 from train.budget import Budget
 from train.checkpoint import Checkpoint
 from train.options import Options, flag
 from train.recipe import Recipe
 
-_SHAPE = ("hidden", "layers", "embedding", "size")
-_TEXT = ("lines", "val_fraction", "max_vocabulary", "seed")
+Settings = dict[str, Any]
+
+_FIXED = ("size", "lines", "column", "val_fraction", "max_vocabulary", "seed")
+_UNRECORDED = "unrecorded"  # the id of the model that a run of release 0.1.0 fine-tunes
 
 
-def settings(options: Options, corpus_digest: str, processes: int) -> dict[str, Any]:
-    chosen = {name: getattr(options, name) for name in _TEXT}
+def new_settings(options: Options, init: Checkpoint | None) -> Settings:
+    recipe = options.recipe if init is None else options.recipe.for_fine_tuning()
     return {
-        "options": chosen | {"encoding": options.encoding, "size": options.size},
-        "budget": asdict(Budget.of(options)),
-        "recipe": asdict(options.recipe),
-        "corpus": corpus_digest,
-        "processes": processes,
-    }
+        "init": init and init.model_id,
+        "given_recipe": asdict(options.recipe),
+        "recipe": asdict(recipe),
+        "hold_out_end": False,
+    } | _option_settings(options)
 
 
-def load_run(path: Path | None, options: Options) -> tuple[Checkpoint, Options]:
-    """The stored run and its options. Only the budget and the hardware may change."""
+def load_run(
+    path: Path | None, options: Options, given: Collection[str]
+) -> tuple[Checkpoint, Options, Settings]:
+    """The stored run and its options. Of those `given`, only budget and hardware may differ."""
     if path is None or not path.exists():
         raise InputError(f"there is no {path or 'output'} to resume. Leave --resume out to start")
     checkpoint = Checkpoint.load(path)
     if "trainer" not in checkpoint.training:
         raise ModelError(f"{path} holds weights, but no run to resume. Fine-tune it with --init")
-    stored = checkpoint.training["settings"]
-    _refuse_changes(checkpoint, options)
-    changes = stored["options"] | dict.fromkeys(("init", "hidden", "layers", "embedding"))
-    changes["encoding"] = options.encoding or changes["encoding"]
+    stored = _migrated(checkpoint.training)
+    _refuse_changes(checkpoint, stored, options, given)
+    changes = {name: value for name, value in stored["options"].items() if name not in given}
+    changes |= dict.fromkeys(("init", "hidden", "layers", "embedding"))
+    changes["lines"] = stored["options"]["lines"]
     if not (options.minutes or options.epochs or options.steps):
         changes |= stored["budget"]
-    return checkpoint, replace(options, recipe=Recipe(**stored["recipe"]), **changes)
+    options = replace(options, **changes)
+    return checkpoint, options, stored | _option_settings(options)
 
 
-def check_same_run(checkpoint: Checkpoint, current: dict[str, Any]) -> None:
-    stored = checkpoint.training["settings"]
-    if stored["corpus"] != current["corpus"]:
+def record_inputs(settings: Settings, corpus_digest: str, processes: int) -> None:
+    """Record these for a new run. A resumed one must meet the same."""
+    if settings.setdefault("corpus", corpus_digest) != corpus_digest:
         raise InputError(
-            "the corpus has changed since this run began. Give the same text to --resume, "
-            "or fine-tune on the new one with --init"
+            "the corpus has changed since this run began, or its held-out text has. Give the same "
+            "text to --resume, or fine-tune on the new one with --init"
         )
-    if stored["processes"] != current["processes"]:
+    if settings.setdefault("processes", processes) != processes:
         raise InputError(
-            f"this run began with {stored['processes']} processes, and now has "
-            f"{current['processes']}. Resume it with as many, or fine-tune it with --init"
+            f"this run began with {settings['processes']} processes, and now has "
+            f"{processes}. Resume it with as many, or fine-tune it with --init"
         )
 
 
-def _refuse_changes(checkpoint: Checkpoint, options: Options) -> None:
-    weights, defaults = checkpoint.weights, Options()
-    began = checkpoint.training["settings"]["options"] | {
+def _option_settings(options: Options) -> Settings:
+    stored = {name: getattr(options, name) for name in (*_FIXED, "encoding", "val_text")}
+    if options.val_text not in (None, STANDARD_INPUT):
+        stored["val_text"] = str(Path(stored["val_text"]).absolute())
+    return {"options": stored, "budget": asdict(Budget.of(options))}
+
+
+def _migrated(training: dict[str, Any]) -> Settings:
+    """A run's settings in today's form. Release 0.1.0 held out the end of the corpus."""
+    stored: Settings = training["settings"]
+    if "hold_out_end" in stored:
+        return stored
+    recipe = given = stored["recipe"]
+    fine_tuned = any(record["step"] == 0 for record in training["history"])
+    if fine_tuned:
+        given = recipe | {"matrix_rate": recipe["matrix_rate"] * 4, "tying": Recipe().tying}
+    return stored | {
+        "init": _UNRECORDED if fine_tuned else None,
+        "given_recipe": given,
+        "recipe": recipe,
+        "hold_out_end": True,
+        "options": stored["options"] | {"val_text": None, "column": None},
+    }
+
+
+def _refuse_changes(
+    checkpoint: Checkpoint, stored: Settings, options: Options, given: Collection[str]
+) -> None:
+    weights = checkpoint.weights
+    began = stored["options"] | {
         "hidden": weights.widths,
         "layers": len(weights.widths),
         "embedding": 0 if weights.embedding is None else weights.embedding.shape[1],
     }
-    for name in _SHAPE + _TEXT:
-        given = getattr(options, name)
-        if given == getattr(defaults, name):
-            continue
-        if name == "hidden":
-            given = options.widths
-            given = given[:1] * began["layers"] if len(set(given)) == 1 else given
-        if given != began[name]:
-            raise InputError(
-                f"{flag(name)} is {given}, but this run began with {began[name]}. "
-                f"Leave {flag(name)} out to resume it"
-            )
+    asked = {name: getattr(options, name) for name in given}
+    if "hidden" in given:
+        widths = options.widths
+        asked["hidden"] = widths[:1] * began["layers"] if len(set(widths)) == 1 else widths
+    if "init" in given and stored["init"] and began["lines"]:
+        asked.pop("lines", None)  # a model of lines stays one, whatever is asked
+    if began["val_text"]:
+        asked.pop("val_text", None)  # the file may move; its text is in the digest
+    for name in ("hidden", "layers", "embedding", "val_text", *_FIXED):
+        if name in asked and asked[name] != began[name]:
+            raise _changed(flag(name), asked[name], began[name])
+
+    if "recipe" in given:
+        first = Recipe(**stored["given_recipe"])
+        for name, value in asdict(options.recipe).items():
+            if value != getattr(first, name):
+                raise _changed(f"recipe.{name}", value, getattr(first, name), "recipe")
+    if options.init is not None and stored["init"] != _UNRECORDED:
+        model_id = Checkpoint.of(options.init).model_id
+        # A run that fine-tunes a file in place has since replaced that file.
+        if not stored["init"] or model_id not in (stored["init"], checkpoint.model_id):
+            raise _changed("--init", f"model {model_id}", stored["init"])
+
+
+def _changed(name: str, asked: object, began: object, option: str = "") -> InputError:
+    how = "without it" if began is None else f"with {began}"
+    return InputError(
+        f"{name} is {asked}, but this run began {how}. Leave {option or name} out to resume it"
+    )

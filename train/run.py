@@ -1,45 +1,43 @@
 """A whole run: read the corpus, choose the starting model, train it and save it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from runtime.console import notice
 from runtime.files import PathLike
 from train import resuming
 from train.budget import Budget
 from train.checkpoint import Checkpoint
-from train.corpus import Corpus, find_files
+from train.corpus import Corpus, find_files, without
 from train.hardware import Hardware, using_hardware
 from train.initial import extended_model, new_model
 from train.loop import Loop
 from train.options import Options
 from train.outputs import Outputs
+from train.recipe import Recipe
 from train.trainer import DivergedError, Trainer
 
 
-def run(paths: Sequence[PathLike], output: PathLike | None, options: Options) -> Checkpoint:
+def run(
+    paths: Sequence[PathLike], output: PathLike | None, options: Options, given: Collection[str]
+) -> Checkpoint:
+    """`given` names the options that the caller set, whatever their values."""
     began = time.monotonic()
-    files = find_files(paths)
-    outputs = Outputs(output, options, files)
-    earlier, options = _earlier_model(outputs, options)
+    earlier, options, settings = _earlier_model(output, options, given)
+    val_files = [] if options.val_text is None else find_files([options.val_text])
+    files = without(find_files(paths), val_files)
+    outputs = Outputs(output, options, files + val_files)
     with closing(Corpus()) as corpus, using_hardware(options) as hardware:
-        corpus.read(
-            files,
-            val_fraction=options.val_fraction,
-            lines=options.lines,
-            encoding=options.encoding,
-            nfc=earlier is None or earlier.alphabet.nfc,
-        )
-        settings = resuming.settings(options, corpus.digest, hardware.processes)
+        nfc = earlier is None or earlier.alphabet.nfc
+        corpus.read(files, options, val_files, nfc=nfc, hold_out_end=settings["hold_out_end"])
+        resuming.record_inputs(settings, corpus.digest, hardware.processes)
         if earlier is None:
             start = new_model(corpus, options)
-        elif options.resume:
-            resuming.check_same_run(earlier, settings)
-            start = earlier
         else:
-            start = extended_model(earlier, corpus, options)
+            start = earlier if options.resume else extended_model(earlier, corpus, options)
 
         def save(checkpoint: Checkpoint) -> Checkpoint:
             checkpoint.training["settings"] = settings
@@ -50,7 +48,13 @@ def run(paths: Sequence[PathLike], output: PathLike | None, options: Options) ->
         quiet = options.quiet or hardware.rank > 0
         if not quiet:
             notice(_describe(start, corpus, hardware))
-        trainer = Trainer(start, corpus.training, options.recipe, options.seed, hardware)
+            if unseen := corpus.only_held_out:
+                notice(
+                    f"--val-text has {len(unseen):,} characters that the corpus lacks, such as "
+                    f"{unseen[:10]!r}. They cannot be learnt, and raise the held-out loss"
+                )
+        recipe = Recipe(**settings["recipe"])
+        trainer = Trainer(start, corpus.training, recipe, options.seed, hardware)
         loop = Loop(trainer, start, corpus.held_out, hardware, began)
         try:
             if options.init is not None:
@@ -67,17 +71,16 @@ def run(paths: Sequence[PathLike], output: PathLike | None, options: Options) ->
             raise
 
 
-def _earlier_model(outputs: Outputs, options: Options) -> tuple[Checkpoint | None, Options]:
-    """The checkpoint to resume or fine-tune, and the options as they follow from it."""
+def _earlier_model(
+    output: PathLike | None, options: Options, given: Collection[str]
+) -> tuple[Checkpoint | None, Options, resuming.Settings]:
+    """The checkpoint to resume or fine-tune, and the options and settings that follow from it."""
     if options.resume:
-        return resuming.load_run(outputs.path, options)
-    if options.init is None:
-        return None, options
-    trained = options.init
-    if not isinstance(trained, Checkpoint):
-        trained = Checkpoint.load(trained)
-    lines = options.lines or trained.alphabet.reset is not None
-    return trained, replace(options, lines=lines, recipe=options.recipe.for_fine_tuning())
+        return resuming.load_run(None if output is None else Path(output), options, given)
+    trained = None if options.init is None else Checkpoint.of(options.init)
+    if trained is not None and trained.alphabet.reset is not None:
+        options = replace(options, lines=True)
+    return trained, options, resuming.new_settings(options, trained)
 
 
 def _describe(start: Checkpoint, corpus: Corpus, hardware: Hardware) -> str:

@@ -9,14 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.errors import InputError
-from train import corpus, spool
+from train import splitting, spool
 from train.corpus import Corpus, find_files
+from train.options import Options
 from train.spool import Spool
 
 
-def read(*paths, val_fraction=0.1, **options):
+def read(*paths, **options):
     with closing(Corpus()) as text:
-        text.read(find_files(paths), val_fraction=val_fraction, **options)
+        text.read(find_files(paths), Options(**options))
         return text.training[:], text.held_out[:], text.characters(), text.digest
 
 
@@ -32,11 +33,6 @@ def test_a_spool_slices_and_splits_like_a_str(pieces, data):
         assert (len(first), first[begin:end]) == (len(text), text[begin:end])
         first.move_end(cut, second)
         assert (first[:], second[:]) == (text[:cut], text[cut:])
-
-
-def test_the_last_tenth_is_held_out_and_counts_for_the_vocabulary(tmp_path):
-    (tmp_path / "a").write_text("aab" * 30 + "z" * 10)
-    assert read(tmp_path / "a")[:3] == ("aab" * 30, "z" * 10, ["a", "b", "z"])
 
 
 @pytest.mark.parametrize("lines", [False, True])
@@ -57,7 +53,7 @@ def test_folders_files_and_standard_input_join_at_line_starts(tmp_path, monkeypa
 
 @pytest.mark.parametrize("block", [1000, 10**6])
 def test_lines_are_shuffled_and_split_whole_without_the_blank_ones(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(corpus, "_SHUFFLED_TOGETHER", block)
+    monkeypatch.setattr(splitting, "_SHUFFLED_TOGETHER", block)
     items = [f"item {number}" for number in range(30_000)]
     (tmp_path / "a").write_text("\n \n\n".join(items))
     training, held_out = (part.splitlines() for part in read(tmp_path / "a", lines=True)[:2])
@@ -75,11 +71,11 @@ def test_a_blank_corpus_is_refused(tmp_path, content):
 
 def test_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch, prose):
     monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 1 << 16)
-    (tmp_path / "a").write_text(prose * 1000, "utf-8")
+    (tmp_path / "a").write_text(prose * 2000, "utf-8")
     with closing(Corpus()) as text:
         tracemalloc.start()
-        text.read([tmp_path / "a"], val_fraction=0.01)
+        text.read([tmp_path / "a"], Options(val_fraction=0.01))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert text.training[500 * len(prose) : 501 * len(prose)] == prose
-    assert peak < 1000 * len(prose) / 2
+        assert len(text.training) + len(text.held_out) == 2000 * len(prose)
+    assert peak < 2000 * len(prose) / 2
