@@ -3,8 +3,8 @@
 from argparse import ArgumentParser
 
 from export.parity import failure_lines
-from export.usual_set import Exported, export_usual_set
-from export.writing import calibration_text
+from export.usual_set import Exported, export_usual_set, usual_paths
+from export.writing import add_shared_options, given_text
 from runtime.console import Arguments, command, show, table
 
 
@@ -33,10 +33,11 @@ def main(arguments: Arguments) -> int:
     add("checkpoint")
     add("-o", "--output", metavar="DIR", help="(default: beside the checkpoint)")
     add("--text", metavar="FILE", help="text to measure loss on (default: the model writes it)")
-    add("--encoding", help="of that file (default: UTF-8)")
+    add_shared_options(parser)
     given = parser.parse_args(arguments)
 
-    files = export_usual_set(given.checkpoint, given.output, text=calibration_text(given))
+    text = given_text(given, *usual_paths(given.checkpoint, given.output))
+    files = export_usual_set(given.checkpoint, given.output, text=text, overwrite=given.overwrite)
     heads = ["file", "precision", "kB", "loss", "change", "µs a character", "parity"]
     failures = failure_lines([file.verdict for file in files])
     show("\n".join([table([heads, *map(_row, files)]), *failures]))

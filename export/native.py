@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from export.recipes import choose_recipe
-from export.writing import calibration_text, parser_for, report, write
+from export.writing import given_text, output_path, parser_for, report, write
 from runtime.console import Arguments, command
 from runtime.files import PathLike
 
@@ -15,16 +15,22 @@ def export_native(
     precision: str | None = None,
     target: str | None = None,
     text: str | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write a checked file and give its path. `text` calibrates int4."""
-    return write(checkpoint, output, choose_recipe(".npz", precision, target=target), text)
+    """Write a checked file and give its path.
+
+    `text` calibrates and checks it. `overwrite` also replaces a file that charlstm did not write.
+    """
+    recipe = choose_recipe(".npz", precision, target=target)
+    return write(checkpoint, output, recipe, text, overwrite)
 
 
 @command
 def main(arguments: Arguments) -> None:
     given = parser_for("native", ".npz").parse_args(arguments)
-    options = {"precision": given.precision, "target": given.target}
-    report(export_native(given.checkpoint, given.output, text=calibration_text(given), **options))
+    options = {name: getattr(given, name) for name in ("precision", "target", "overwrite")}
+    text = given_text(given, output_path(given.checkpoint, given.output, ".npz"))
+    report(export_native(given.checkpoint, given.output, text=text, **options))
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from export.ownership import check_ours
 from export.recipes import SHERPA, choose_recipe, fused_recipe
-from export.writing import calibration_text, parser_for, report, write
+from export.writing import given_text, output_path, parser_for, report, write
 from runtime.console import Arguments, command, notice
 from runtime.errors import InputError
 from runtime.files import PathLike
+from runtime.output_files import check_output
 
 
 def export_onnx(
@@ -18,11 +20,13 @@ def export_onnx(
     text: str | None = None,
     tokens: PathLike | None = None,
     fused: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write a checked file and give its path.
 
-    `text` calibrates int4. `tokens` is the recognizer's tokens.txt, for the target sherpa-onnx.
-    `fused` writes the form for CPUs that takes many tokens a call.
+    `text` calibrates and checks it. `tokens` is the recognizer's tokens.txt, for the target
+    sherpa-onnx. `fused` writes the form for CPUs that takes many tokens a call. `overwrite` also
+    replaces a file that charlstm did not write.
     """
     if fused:
         recipe = fused_recipe(precision, target)
@@ -34,10 +38,14 @@ def export_onnx(
             "Give both or neither"
         )
     if tokens is not None:
+        path = output_path(checkpoint, output, recipe.suffix)
+        check_output(path, tokens)
+        check_ours([path], overwrite)
+
         from export import sherpa  # loads torch
 
         return sherpa.write(checkpoint, output, tokens, precision)
-    path = write(checkpoint, output, recipe, text)
+    path = write(checkpoint, output, recipe, text, overwrite)
     if fused and precision == "int8":
         notice(
             "this file uses the com.microsoft ops DynamicQuantizeLSTM and MatMulIntegerToFloat, "
@@ -58,8 +66,10 @@ def main(arguments: Arguments) -> None:
         help="take many tokens a call: faster at scoring and long prompts, for CPUs only",
     )
     given = parser.parse_args(arguments)
-    options = {name: getattr(given, name) for name in ("precision", "target", "tokens", "fused")}
-    report(export_onnx(given.checkpoint, given.output, text=calibration_text(given), **options))
+    names = "precision", "target", "tokens", "fused", "overwrite"
+    options = {name: getattr(given, name) for name in names}
+    text = given_text(given, output_path(given.checkpoint, given.output, ".onnx"))
+    report(export_onnx(given.checkpoint, given.output, text=text, **options))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
+from export.firmware import firmware_paths, write_firmware
 from export.recipes import choose_recipe
 from export.vela import Npu
-from export.writing import calibration_text, parser_for, report, write
+from export.writing import given_text, output_path, parser_for, report, write
 from runtime.console import Arguments, command, notice, show
 from runtime.errors import InputError
 from runtime.files import PathLike
@@ -21,12 +22,14 @@ def export_tflite(
     target: str | None = None,
     text: str | None = None,
     npu: Npu | None = None,
+    overwrite: bool = False,
 ) -> Path:
-    """Write a checked file and give its path. `text` calibrates int4 and integer activations.
+    """Write a checked file and give its path. `text` calibrates and checks it.
 
     The target micro also gets NAME.h and NAME.c. An `npu` gets those and NAME_vela.tflite.
+    `overwrite` also replaces files that charlstm did not write.
     """
-    return _export(checkpoint, output, precision, activations, target, text, npu)[0][0]
+    return _export(checkpoint, output, precision, activations, target, text, npu, overwrite)[0][0]
 
 
 def _export(
@@ -37,15 +40,14 @@ def _export(
     target: str | None,
     text: str | None,
     npu: Npu | None,
+    overwrite: bool,
 ) -> tuple[list[Path], str | None]:
     if npu and (target := target or "ethos-u") != "ethos-u":
         raise InputError(f"--accelerator names an Ethos-U NPU. Use --target ethos-u, not {target}")
     recipe = choose_recipe(".tflite", precision, activations, target)
     if npu or target == "micro":
-        from export.firmware import write_firmware  # loads LiteRT
-
-        return write_firmware(checkpoint, output, recipe, text, npu)
-    return [write(checkpoint, output, recipe, text)], None
+        return write_firmware(checkpoint, output, recipe, text, npu, overwrite)
+    return [write(checkpoint, output, recipe, text, overwrite)], None
 
 
 def _npu(given: Namespace) -> Npu | None:
@@ -71,7 +73,11 @@ def main(arguments: Arguments) -> None:
     given = parser.parse_args(arguments)
 
     npu, choices = _npu(given), (given.precision, given.activations, given.target)
-    paths, needs = _export(given.checkpoint, given.output, *choices, calibration_text(given), npu)
+    path = output_path(given.checkpoint, given.output, ".tflite")
+    text = given_text(
+        given, *firmware_paths(path, npu) if npu or given.target == "micro" else [path]
+    )
+    paths, needs = _export(given.checkpoint, path, *choices, text, npu, given.overwrite)
     report(paths[0])
     if needs:
         show("\n".join([*map(str, paths[1:]), needs]))

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from export.ownership import check_ours
 from export.parity import LENGTH
-from export.recipes import choose_recipe
-from export.writing import output_path, save
+from export.recipes import Recipe, choose_recipe
+from export.writing import output_path
 from runtime import Generator
 from runtime.files import PathLike
+from runtime.output_files import replace_all
 from runtime.timing import time_generation
 
 if TYPE_CHECKING:
@@ -30,23 +32,33 @@ class Exported:
     verdict: "Verdict"
 
 
+def usual_paths(checkpoint: PathLike, folder: PathLike | None) -> dict[Path, Recipe]:
+    source = Path(checkpoint)
+    base = Path(folder or source.parent)
+    return {
+        output_path(source, base / (source.stem + ending), recipe.suffix): recipe
+        for ending, recipe in _RECIPES.items()
+    }
+
+
 def export_usual_set(
-    checkpoint: PathLike, folder: PathLike | None = None, *, text: str | None = None
+    checkpoint: PathLike,
+    folder: PathLike | None = None,
+    *,
+    text: str | None = None,
+    overwrite: bool = False,
 ) -> list[Exported]:
-    """Loss is measured on `text`, or else on text that the float model writes."""
+    """Write all the files or none. Loss is measured on `text`, or else on the model's own."""
+    recipes = usual_paths(checkpoint, folder)
+    check_ours(recipes, overwrite)
+
     from export.pipeline import build  # loads torch
     from export.verdict import judge
     from train.checkpoint import Checkpoint
 
-    loaded, source = Checkpoint.load(checkpoint), Path(checkpoint)
-    contents = {
-        output_path(source, Path(folder or source.parent, source.stem + ending), recipe.suffix): (
-            build(loaded, recipe)
-        )
-        for ending, recipe in _RECIPES.items()
-    }
-    for path, content in contents.items():  # only now, so that a failure leaves no mixed set
-        save(path, content)
+    loaded = Checkpoint.load(checkpoint)
+    contents = {path: build(loaded, recipe) for path, recipe in recipes.items()}
+    replace_all(contents)
     files = [(str(path), Generator(path)) for path in contents]
     verdicts = judge(loaded, files, text, LENGTH)
     return [

@@ -3,13 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from export.ownership import check_ours
 from export.recipes import Recipe, default_precision, targets
 from export.samples import read_sample
 from runtime.console import notice, show
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.manifest import PRECISIONS
-from runtime.output_files import check_output, replacing
+from runtime.output_files import check_output, replace_all
 
 
 def output_path(checkpoint: PathLike, output: PathLike | None, suffix: str) -> Path:
@@ -21,15 +22,22 @@ def output_path(checkpoint: PathLike, output: PathLike | None, suffix: str) -> P
 
 
 def save(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+    replace_all({path: content})
 
 
-def write(checkpoint: PathLike, output: PathLike | None, recipe: Recipe, text: str | None) -> Path:
+def write(
+    checkpoint: PathLike,
+    output: PathLike | None,
+    recipe: Recipe,
+    text: str | None,
+    overwrite: bool = False,
+) -> Path:
+    path = output_path(checkpoint, output, recipe.suffix)
+    check_ours([path], overwrite)
+
     from export.pipeline import build  # loads torch
     from train.checkpoint import Checkpoint
 
-    path = output_path(checkpoint, output, recipe.suffix)
     save(path, build(Checkpoint.load(checkpoint), recipe, text))
     return path
 
@@ -45,11 +53,20 @@ def parser_for(name: str, suffix: str) -> ArgumentParser:
     )
     add("--target", help=f"the form that a device needs: {', '.join(targets(suffix))}")
     add("--text", metavar="FILE", help="text to calibrate on (default: the model writes its own)")
-    add("--encoding", help="of that file (default: UTF-8)")
+    add_shared_options(parser)
     return parser
 
 
-def calibration_text(given: Namespace) -> str | None:
+def add_shared_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--encoding", help="of that file (default: UTF-8)")
+    add("--overwrite", action="store_true", help="also replace files that charlstm did not write")
+
+
+def given_text(given: Namespace, *outputs: Path) -> str | None:
+    """The text of --text, which must be none of the outputs."""
+    for path in outputs:
+        check_output(path, given.text)
     return read_sample(given.text, given.encoding) if given.text else None
 
 

@@ -80,7 +80,7 @@ def test_a_bad_checkpoint_gets_one_line_and_costs_nothing(checkpoint, capsys, na
     earlier = checkpoint.with_suffix(FORMATS[name])
     earlier.write_bytes(b"earlier")
     spoil(checkpoint, how)
-    assert run(name, checkpoint) == 1
+    assert run(name, checkpoint, "--overwrite") == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert checkpoint.name in line
     assert earlier.read_bytes() == b"earlier"

@@ -1,0 +1,45 @@
+"""Telling the files that an export wrote, which the next may replace, from a user's own."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from runtime.errors import InputError, ModelError
+from runtime.files import read_model_bytes
+from runtime.limits import MAX_MODEL_BYTES
+from runtime.manifest import FORMAT
+from runtime.model_file import ModelFile
+
+_MANIFEST = f'{{"format":"{FORMAT}"'.encode()
+_ONNX_PRODUCER = re.compile(rb"\x08.\x12\x08" + FORMAT.encode(), re.DOTALL)  # its first two fields
+
+
+def check_ours(paths: Iterable[Path], overwrite: bool) -> None:
+    for path in paths:
+        if not (overwrite or _is_replaceable(path)):
+            raise InputError(
+                f"the export would replace {path}, which charlstm did not write, or which has "
+                "changed since. Choose another name with -o, or add --overwrite"
+            )
+
+
+def _is_replaceable(path: Path) -> bool:
+    try:
+        if not path.stat().st_size:  # such as a temporary file that the caller has just made
+            return True
+    except OSError:  # nothing is there
+        return True
+    try:
+        content, suffix = read_model_bytes(path, MAX_MODEL_BYTES), path.suffix.lower()
+        if suffix in (".c", ".h"):
+            from export.c_sources import MARK  # loads LiteRT
+
+            return content.startswith(MARK.strip().encode())
+        if suffix == ".onnx" and _MANIFEST not in content:  # sherpa-onnx's form has no manifest
+            return bool(_ONNX_PRODUCER.match(content)) and b"sos_id" in content
+        if suffix == ".tflite" and b"ethos_u_command_stream" in content:
+            return _MANIFEST in content  # Vela keeps the metadata, whose digest is of its input
+        ModelFile.parse(content, suffix, str(path))
+    except ModelError:
+        return False
+    return True
