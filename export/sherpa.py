@@ -12,7 +12,7 @@ from export.recipes import Recipe
 from export.sherpa_graph import INPUTS, serialize
 from export.sherpa_tokens import BLANK, mismatches, read_symbols, spell
 from export.writing import output_path, save
-from runtime import Generator
+from runtime import Generator, State
 from runtime.alphabet import LINE_BREAK
 from runtime.console import notice
 from runtime.errors import InputError, ModelError
@@ -44,7 +44,7 @@ def write(
     manifest = Manifest(model.alphabet, model.weights.widths, model.model_id, recipe.precision)
     packed = pack(model.weights, recipe)
     ordinary = Draft(packed, recipe, manifest).load()
-    content = serialize(packed, model.alphabet, pieces, _scores(ordinary, "", pieces))
+    content = serialize(packed, model.alphabet, pieces, _scores(ordinary, [], pieces))
     error = _largest_error(content, ordinary, pieces)
     faithful = check_faithful(model, ordinary)
     if not (faithful.passed and error <= _TOLERANCES[recipe.precision]):
@@ -59,9 +59,12 @@ def write(
     return path
 
 
-def _scores(generator: Generator, heard: str, pieces: list[str]) -> Floats:
+def _scores(generator: Generator, heard: list[str], pieces: list[str]) -> Floats:
     """Each piece's log-probability after the pieces heard so far. No utterance opens on a space."""
-    state = generator.feed(generator.start(), heard.removeprefix(" "))
+    state = generator.start()
+    for place, piece in enumerate(heard):
+        state = generator.feed(state, piece if place else piece.removeprefix(" "))
+        state = State.from_bytes(state.to_bytes())  # the graph never joins two tokens' characters
     texts = pieces if heard else [piece.removeprefix(" ") for piece in pieces]
     return np.array([scores.sum() for scores in generator.score_many(texts, state=state)])
 
@@ -74,10 +77,11 @@ def _largest_error(content: bytes, generator: Generator, pieces: list[str]) -> f
     texts = [token for token, piece in enumerate(pieces) if piece != LINE_BREAK]
     longest = max(texts, key=lambda token: len(pieces[token]))
     h = c = np.zeros((1, 1, generator.manifest.state_size), np.float32)
-    heard, errors = "", []
+    heard: list[str] = []
+    errors = []
     for token in [BLANK, longest, *np.random.default_rng(0).choice(texts, _CHECKED_TOKENS)]:
         x = np.array([[token]], np.int64)
         found, h, c = session.run(None, dict(zip(INPUTS, (x, h, c), strict=True)))
-        heard += "" if token == BLANK else pieces[token]
+        heard += [] if token == BLANK else [pieces[token]]
         errors.append(relative_error(_scores(generator, heard, pieces), found[0]))
     return float(np.max(errors))

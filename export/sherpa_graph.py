@@ -121,7 +121,9 @@ def _score(b: _LoopBuilder, state: list[str], pieces: list[str], alphabet: Alpha
     counts = np.arange(longest) < np.array(list(map(len, pieces)))[:, None]
     flat = b.reshape(b.op("LogSoftmax", logits), -1)
     terms = b.op("Mul", b.op("Gather", flat, b.constant(places)), b.constant(counts, np.float32))
-    return b.op("ReduceSum", terms, b.integers([1]), keepdims=0)
+    shares = [alphabet.log_shares[alphabet.encode(piece)].sum() for piece in pieces]
+    sums = b.op("ReduceSum", terms, b.integers([1]), keepdims=0)
+    return b.op("Add", sums, b.constant(shares, np.float32))
 
 
 def serialize(packed: Packed, alphabet: Alphabet, pieces: list[str], opening: Floats) -> bytes:

@@ -1,5 +1,6 @@
 """Characters to tokens and back."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +22,14 @@ LINE_BREAK = "\n"
 
 _MAYBE_MARKS = re.compile(r"[^\0-\u02ff\w]{64,}")  # re has no class for combining marks
 _MOST_HELD = 1 << 16  # marks on one letter, before a stream stops waiting for the last
+_KIRAT_RAI = "\U00016d67\U00016d68"  # vowel signs that compose, but count as letters
+_SCALAR_VALUES = 0x110000 - 0x800  # every code point but the surrogates
+
+
+def checked_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"expected text as a str, not {type(text).__name__}")
+    return text
 
 
 def normalize(text: str, nfc: bool = True) -> str:
@@ -40,24 +49,36 @@ def _sort_marks(run: re.Match[str]) -> str:
 
 def normalize_stream(chunks: Iterable[str], nfc: bool = True) -> Iterator[str]:
     """Pieces that join to the normalized whole, wherever the chunks were cut."""
+    return (normalize(text, nfc) for text in recut(chunks))
+
+
+def recut(chunks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut only where normalization does not reach across."""
     tail = ""
     for chunk in chunks:
         text = tail + chunk
-        places = range(len(text) - 1, max(len(tail), 1) - 1, -1)  # the tail holds none
-        cut = next((at for at in places if not _joins_previous(text[at - 1], text[at])), 0)
+        cut = last_boundary(text, len(tail))  # the tail holds none
         if len(text) - cut > _MOST_HELD:
             cut = len(text)
         tail = text[cut:]
         if cut > 0:
-            yield normalize(text[:cut], nfc)
+            yield text[:cut]
     if tail:
-        yield normalize(tail, nfc)
+        yield tail
 
 
-def _joins_previous(previous: str, character: str) -> bool:
-    is_mark = unicodedata.category(character).startswith("M")
+def last_boundary(text: str, first: int = 1) -> int:
+    """The last place, from `first` on, before which no later text changes anything; else 0."""
+    places = range(len(text) - 1, max(first, 1) - 1, -1)
+    return next((at for at in places if not joins_previous(text[at - 1], text[at])), 0)
+
+
+def joins_previous(previous: str, character: str) -> bool:
+    """Whether normalization might merge or reorder `character` with what comes before it."""
+    if character < "\u0300":
+        return character == "\n" and previous == "\r"
     is_hangul_tail = "\u1160" <= character <= "\u11ff"
-    return is_mark or is_hangul_tail or previous + character == "\r\n"
+    return is_hangul_tail or character in _KIRAT_RAI or unicodedata.category(character)[0] == "M"
 
 
 def code_points(text: str) -> NDArray[np.uint32]:
@@ -114,9 +135,7 @@ class Alphabet:
         return len(self.characters)
 
     def normalize(self, text: str) -> str:
-        if not isinstance(text, str):
-            raise InputError(f"expected text as a str, not {type(text).__name__}")
-        return normalize(text, self.nfc)
+        return normalize(checked_text(text), self.nfc)
 
     def encode(self, text: str) -> Tokens:
         """One token for each character of text that is already normalized."""
@@ -130,10 +149,20 @@ class Alphabet:
             )
         return tokens
 
-    def members(self, characters: Iterable[str]) -> NDArray[np.bool_]:
+    def members(self, characters: str) -> NDArray[np.bool_]:
         """For each token, whether it is one of these characters."""
-        listed = "".join(characters)
-        return np.isin(self._code_of_token, code_points(listed + self.normalize(listed)))
+        return np.isin(self._code_of_token, code_points(characters + self.normalize(characters)))
+
+    @cached_property
+    def log_shares(self) -> NDArray[np.float32]:
+        """For each token, the log of the share of its probability that one character gets.
+
+        The unknown token's is shared equally among all the characters that are read as it.
+        """
+        shares = np.zeros(len(self), np.float32)
+        if self.unknown is not None:
+            shares[self.unknown] = -math.log(_SCALAR_VALUES - (len(self) - 1))
+        return shares
 
     def decode(self, tokens: ArrayLike) -> str:
         codes = self._code_of_token.take(np.asarray(tokens, np.intp))

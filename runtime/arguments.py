@@ -1,42 +1,58 @@
 """A caller's tokens and states as an engine's arrays. Engines trust what passes here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from runtime.alphabet import Tokens
 from runtime.engines.base import Engine
 from runtime.errors import InputError
 from runtime.limits import MAX_BATCH
 from runtime.manifest import Manifest
-from runtime.reference import Step
 from runtime.state import State
 from runtime.weights import Floats
+
+Item = TypeVar("Item")
 
 _FLOAT32 = np.dtype(np.float32)
 
 
-def stacked(manifest: Manifest, states: Sequence[State]) -> Step:
-    """Fresh [B, ...] arrays of log-probabilities, h and c."""
+def each(name: str, given: Iterable[Item]) -> Iterator[Item]:
+    """The items of an argument that takes several."""
+    if isinstance(given, str | bytes | bytearray) or not hasattr(given, "__iter__"):
+        raise InputError(
+            f"expected a list of {name}, not one {type(given).__name__}. Put it in a list"
+        )
+    return iter(given)
+
+
+def checked_state(manifest: Manifest, state: object) -> State:
+    if not isinstance(state, State):
+        raise InputError(f"expected a State, not {type(state).__name__}. Begin with start()")
     own = (manifest.model_id, manifest.state_size, len(manifest.alphabet))
-    for state in states:
-        if not isinstance(state, State):
-            raise InputError(f"expected a State, not {type(state).__name__}. Begin with start()")
-        if (state.model_id, len(state.h), len(state.log_probs)) != own:
-            raise InputError(
-                f"the state is from the model {state.model_id}, and this is "
-                f"{manifest.model_id}. Feed its text to this model instead"
-            )
-    log_probs, h, c = zip(*((s.log_probs, s.h, s.c) for s in states), strict=True)
-    return np.array(log_probs), np.array(h), np.array(c)
+    if (state.model_id, len(state.h), len(state.log_probs)) != own:
+        raise InputError(
+            f"the state is from the model {state.model_id}, and this is "
+            f"{manifest.model_id}. Feed its text to this model instead"
+        )
+    return state
+
+
+def as_array(given: ArrayLike) -> NDArray[Any]:
+    """Rows of unequal lengths give an array of objects, which every check refuses."""
+    try:
+        return np.asarray(given)
+    except ValueError:
+        return np.array(None)
 
 
 def checked_step(
     engine: Engine, tokens: ArrayLike, h: ArrayLike, c: ArrayLike
 ) -> tuple[Tokens, Floats, Floats]:
-    tokens, size = np.asarray(tokens), engine.vocabulary_size
+    tokens, size = as_array(tokens), engine.vocabulary_size
     if tokens.ndim != 1 or tokens.dtype.kind not in "iu" or not 0 < len(tokens) <= MAX_BATCH:
         raise InputError(
             f"tokens is {tokens.dtype} {tokens.shape}, but must be 1 to {MAX_BATCH:,} integers"
@@ -53,7 +69,7 @@ def checked_step(
 
 def _shaped(state: ArrayLike, shape: tuple[int, int]) -> Floats:
     """h or c for a raw step. One State's vector serves as a batch of one."""
-    given = np.asarray(state)
+    given = as_array(state)
     if given.shape == shape and given.dtype == _FLOAT32:
         return given
     array = given[None] if given.ndim == 1 else given

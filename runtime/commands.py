@@ -4,24 +4,21 @@ import json
 import math
 import re
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from runtime import known_answers
-from runtime.alphabet import normalize_stream
-from runtime.console import notice, show, table, typed
+from runtime.console import notice, one_cell, show, show_fields, table, typed
 from runtime.errors import InputError
 from runtime.files import read_chunks
 from runtime.generator import Generator
 from runtime.limits import MAX_BATCH, check_range, check_whole
 from runtime.options import OptionFields
-from runtime.reading import Score
+from runtime.score_report import ScoreReport
 from runtime.timing import time_features
+from runtime.unknown_characters import UnknownCharacters
 
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\\\": "\\"}
-_LINES_AT_ONCE = 1024
 
 
 def unescape(text: str) -> str:
@@ -37,6 +34,7 @@ def generate(generator: Generator, given: Namespace) -> None:
     }
     prompt = generator.normalize(given.prompt)
     check_whole("--count", given.count, 1, MAX_BATCH)
+    _name_unknown(generator, prompt)
     if given.count == 1 and not given.json:
         pieces = generator.stream(prompt, given.length, **options)
         show(prompt if given.echo else "", end="")
@@ -74,52 +72,27 @@ def complete(generator: Generator, given: Namespace) -> None:
     found = generator.complete(
         given.prompt, given.n, boundary=given.boundary, max_length=given.max_length, beam=given.beam
     )
+    _name_unknown(generator, given.prompt)
     if given.json:
         _show_json([completion._asdict() for completion in found])
     else:
         for suffix, log_probability in found:
-            show(f"{suffix}\t{log_probability:.3f}")
+            show(f"{one_cell(suffix)}\t{log_probability:.3f}")
 
 
 def score(generator: Generator, given: Namespace) -> None:
     if given.text is not None and given.file is not None:
         raise InputError("both a file and --text were given. Score one at a time")
     chunks = read_chunks(given.file or "-", given.encoding) if given.text is None else [given.text]
+    unknown = UnknownCharacters(generator.manifest.alphabet)
     state = generator.feed(generator.start(), given.prompt)
+    report = ScoreReport(generator, state, given.json, given.per_character)
+    chunks = unknown.watch(chunks, given.prompt)
     if given.lines:
-        lines = _lines(chunks, generator.manifest.alphabet.nfc)
-        while batch := list(islice(lines, _LINES_AT_ONCE)):
-            all_scores = generator.score_many([line + "\n" for line in batch], state=state)
-            for line, scores in zip(batch, all_scores, strict=True):
-                fields = _score_fields([scores], given.per_character)
-                if given.json:
-                    _show_json({"text": line, **fields})
-                else:
-                    show(f"{fields['log_probability']:.3f}\t{line}")
-        return
-    fields = _score_fields(generator.score_stream(chunks, state=state), given.per_character)
-    if not fields["characters"]:
-        raise InputError("the text to score is empty. Give a file, --text or standard input")
-    _show_fields(fields, given.json)
-
-
-def _lines(chunks: Iterable[str], nfc: bool) -> Iterator[str]:
-    unfinished = ""
-    for text in normalize_stream(chunks, nfc):
-        *finished, unfinished = (unfinished + text).split("\n")
-        yield from finished
-    if unfinished:
-        yield unfinished
-
-
-def _score_fields(pieces: Iterable[Any], per_character: bool) -> dict[str, Any]:
-    pieces = list(pieces) if per_character else pieces
-    total = Score.of(pieces)
-    names = ["characters", "log_probability", "nats_per_character", "bits_per_character"]
-    fields = {name: getattr(total, name) for name in [*names, "perplexity"]}
-    if per_character:
-        fields["log_probabilities"] = [round(v, 6) for piece in pieces for v in piece.tolist()]
-    return fields
+        report.show_lines(chunks)
+    else:
+        report.show_whole(chunks)
+    unknown.report()
 
 
 def check(generator: Generator, given: Namespace) -> int:
@@ -152,23 +125,21 @@ def bench(generator: Generator, given: Namespace) -> None:
 def info(generator: Generator, given: Namespace) -> None:
     size = Path(given.model).stat().st_size
     fields = {"engine": generator.engine.description, "bytes": size, **generator.manifest.fields()}
-    if not given.json:
-        del fields["known_answers"]
-        characters = "".join(generator.vocabulary)
-        more = "…" if len(characters) > 100 else ""
-        fields["vocabulary"] = f"{len(characters):,} characters: {characters[:100]!r}{more}"
-        fields["batch"] = fields["batch"] or "free"
-    _show_fields(fields, given.json)
-
-
-def _show_fields(fields: dict[str, Any], as_json: bool) -> None:
-    if as_json:
+    if given.json:
         _show_json(fields)
         return
-    for name, value in fields.items():
-        if value is not None:
-            shown = f"{value:.4f}" if isinstance(value, float) else value
-            show(f"{name.replace('_', ' '):20}{shown}")
+    del fields["known_answers"]
+    characters = "".join(generator.vocabulary)
+    more = "…" if len(characters) > 100 else ""
+    fields["vocabulary"] = f"{len(characters):,} characters: {characters[:100]!r}{more}"
+    fields["batch"] = fields["batch"] or "free"
+    show_fields(fields)
+
+
+def _name_unknown(generator: Generator, prompt: str) -> None:
+    unknown = UnknownCharacters(generator.manifest.alphabet)
+    unknown.add(generator.normalize(prompt))
+    unknown.report()
 
 
 def _show_json(value: object) -> None:

@@ -16,7 +16,7 @@ from runtime.weights import Floats
 MAX_LENGTH = 24
 BEAM = 12
 
-_APOSTROPHES = "'’"
+_INSIDE_WORDS = "'’\u200c\u200d"  # apostrophes, and the joiners of Persian and Indic spelling
 
 
 class Completion(NamedTuple):
@@ -56,7 +56,7 @@ class Boundary:
 
 
 def _in_word(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN" or character in _APOSTROPHES
+    return unicodedata.category(character)[0] in "LMN" or character in _INSIDE_WORDS
 
 
 def search(

@@ -7,13 +7,15 @@ import os
 import re
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TextIO
 
 from runtime.errors import CharLSTMError, missing_package
 
 Arguments = Sequence[str] | None
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SEPARATORS = re.compile(r"[\\\t-\r\x1c-\x1e\x85\u2028\u2029]")  # with the backslash
 
 
 def command(main: Callable[[Arguments], int | None]) -> Callable[[Arguments], int]:
@@ -25,13 +27,14 @@ def command(main: Callable[[Arguments], int | None]) -> Callable[[Arguments], in
             if sys.stdout.isatty() and sys.stdout.encoding != "ascii":
                 sys.stdout.reconfigure(errors="replace")  # in the encoding that it is set to
             else:
-                sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for paths
+                # Paths may hold any bytes, and Windows would write each line break as CRLF.
+                sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="\n")
         try:
             try:
                 status = main(arguments) or 0
             except ModuleNotFoundError as error:
                 raise missing_package(error) from None
-            sys.stdout.flush()
+            _write(sys.stdout, "")
             return status
         except CharLSTMError as error:
             notice(f"error: {error}")
@@ -70,13 +73,34 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
+def one_cell(text: str) -> str:
+    """Text for a tab-separated row, with its tabs and line breaks spelled as Python does."""
+    return _SEPARATORS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
 def show(text: str, end: str = "\n") -> None:
     """Print a result: exact into a file or a pipe, harmless on a terminal."""
-    print(harmless(text) if sys.stdout.isatty() else text, end=end, flush=True)
+    _write(sys.stdout, (harmless(text) if sys.stdout.isatty() else text) + end)
+
+
+def show_fields(fields: Mapping[str, object]) -> None:
+    for name, value in fields.items():
+        if value is not None:
+            shown = f"{value:.4f}" if isinstance(value, float) else value
+            show(f"{name.replace('_', ' '):20}{shown}")
 
 
 def notice(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    _write(sys.stderr, harmless(text) + "\n")
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # how Windows reports a closed pipe
+            raise BrokenPipeError(errno.EPIPE, error.strerror) from None
+        raise
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

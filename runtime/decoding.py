@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from runtime.alphabet import Alphabet
+from runtime.arguments import as_array
 from runtime.draws import draws_at, keys_of
 from runtime.engines.base import Engine
 from runtime.errors import InputError
@@ -63,10 +64,13 @@ class Decoder:
         if options.constraint is None:
             row.history = recent
             return logits
-        changed = np.asarray(options.constraint(row.history, logits), np.float32)
-        if changed.shape != logits.shape or not (changed < np.inf).all():
+        changed = as_array(options.constraint(row.history, logits))
+        # A mask of True and False would pass for logits of 1 and 0, and ban nothing.
+        are_logits = changed.shape == logits.shape and changed.dtype.kind in "fiu"
+        if not (are_logits and ((changed := changed.astype(np.float32)) < np.inf).all()):
             raise InputError(
-                f"the constraint must return {len(logits)} logits, none of them NaN or +inf"
+                f"the constraint must return {len(logits)} logits: numbers, none of them NaN or "
+                "+inf. To ban a character, give it -inf"
             )
         if (changed + self._sampler.mask).max() == -np.inf:
             raise InputError(
@@ -105,4 +109,4 @@ class _Row:
 def _stop_strings(alphabet: Alphabet, options: Options) -> list[str]:
     if options.stop is None and alphabet.reset is not None:
         return [alphabet.characters[alphabet.reset]]
-    return [alphabet.normalize(stop) for stop in options.stops]
+    return [alphabet.normalize(stop) for stop in options.stop or ()]

@@ -1,15 +1,17 @@
 """The library's front: text in, text and scores out, on whichever engine the file needs."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Self, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime import reading
-from runtime.alphabet import Alphabet, Tokens, normalize_stream
-from runtime.arguments import checked_step, stacked
+from runtime.alphabet import Alphabet, checked_text, last_boundary, recut
+from runtime.arguments import checked_state, checked_step, each
 from runtime.completion import BEAM, MAX_LENGTH, Boundary, Completion, search
 from runtime.decoding import Decoder
 from runtime.engines import open_engine
@@ -18,9 +20,10 @@ from runtime.engines.numpy import NumpyEngine
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.limits import MAX_BATCH, check_whole
-from runtime.manifest import Manifest
+from runtime.manifest import Manifest, model_id_of
 from runtime.model_file import ModelFile
-from runtime.options import OptionFields, Options
+from runtime.options import OptionFields, Options, characters_of
+from runtime.pieces import LONG_PIECE, Piece, join, own_scores
 from runtime.reference import Step, log_softmax
 from runtime.state import State
 from runtime.weights import Floats, Weights
@@ -36,10 +39,11 @@ class Generator:
         path: PathLike,
         *,
         threads: int = 1,
-        device: str | None = None,
+        device: PathLike | None = None,
         engine: str | None = None,
     ) -> None:
-        placement = Placement(threads, device or "cpu")
+        device = os.fspath(device) if isinstance(device, os.PathLike) else device
+        placement = Placement(threads, "cpu" if device is None or device == "" else device)
         self.engine = open_engine(ModelFile.read(path), placement, engine)
 
     @classmethod
@@ -51,7 +55,15 @@ class Generator:
     @classmethod
     def from_weights(cls, weights: Weights, alphabet: Alphabet, model_id: str = "") -> Self:
         """Run float weights that are in no file, on the NumPy reference."""
-        return cls.from_engine(NumpyEngine(Manifest(alphabet, weights.widths, model_id), weights))
+        if not (isinstance(weights, Weights) and isinstance(alphabet, Alphabet)):
+            raise InputError("expected the `weights` and the `alphabet` of a checkpoint")
+        if len(alphabet) != weights.vocabulary_size:
+            raise InputError(
+                f"the alphabet has {len(alphabet)} characters, but the weights predict "
+                f"{weights.vocabulary_size}. Take both from one checkpoint"
+            )
+        manifest = Manifest(alphabet, weights.widths, model_id or model_id_of(weights, alphabet))
+        return cls.from_engine(NumpyEngine(manifest, weights))
 
     @property
     def manifest(self) -> Manifest:
@@ -71,37 +83,43 @@ class Generator:
         return self._start
 
     def feed(self, state: State, text: str) -> State:
-        """The state after reading `text`."""
-        return self.feed_many([state], [text])[0]
+        """The state after reading `text`. Any pieces of a text give the state of the whole."""
+        return self._feed([state], [text])[0]
 
-    def feed_many(self, states: Sequence[State], texts: Sequence[str]) -> list[State]:
+    def feed_many(self, states: Iterable[State], texts: Iterable[str]) -> list[State]:
         """Advance each state by its own text, as one batch."""
-        after = list(states)
-        for rows, (log_probs, h, c), _ in self._read(states, texts, scoring=False):
-            for place, row in enumerate(rows):
-                after[row] = State(h[place], c[place], log_probs[place], self.manifest.model_id)
-        return after
+        states, texts = list(each("states", states)), list(each("texts", texts))
+        if len(states) != len(texts):
+            raise InputError(f"got {len(states)} states and {len(texts)} texts. Give a text each")
+        return self._feed(states, texts)
 
     def score(self, text: str, *, state: State | None = None) -> Floats:
         """The natural-log probability of each character."""
         return self.score_many([text], state=state)[0]
 
-    def score_many(self, texts: Sequence[str], *, state: State | None = None) -> list[Floats]:
+    def score_many(self, texts: Iterable[str], *, state: State | None = None) -> list[Floats]:
         """`score` for texts that each follow the same state, as one batch."""
+        pieces = self._following(state, each("texts", texts))
         scores: dict[int, Floats] = {}
-        for rows, _, part in self._read([state or self._start] * len(texts), texts, scoring=True):
+        for rows, _, part in self._batches(pieces, scoring=True):
             scores.update(zip(rows, part, strict=True))
-        return [scores[row] for row in range(len(texts))]
+        return [self._own_scores(piece, scores[row]) for row, piece in enumerate(pieces)]
 
     def score_stream(
         self, chunks: Iterable[str], *, state: State | None = None
     ) -> Iterator[Floats]:
         """`score` of the joined chunks, piece by piece and in constant memory."""
         alphabet = self.manifest.alphabet
-        carried = stacked(self.manifest, [state or self._start])
-        for text in normalize_stream(chunks, alphabet.nfc):
-            carried, scores = reading.read(self.engine, carried, [alphabet.encode(text)], True)
-            yield scores[0]
+        chunks = [chunks] if isinstance(chunks, str) else chunks
+        texts = recut(map(checked_text, each("texts", chunks)))
+        (first,) = self._following(state, [next(texts, "")])
+        if first.text:
+            carried, (scores,) = self._read([first], scoring=True)
+            yield self._own_scores(first, scores)
+            for text in texts:
+                tokens = alphabet.encode(alphabet.normalize(text))
+                carried, (scores,) = reading.read(self.engine, carried, [tokens], scoring=True)
+                yield scores
 
     def generate(
         self,
@@ -112,7 +130,7 @@ class Generator:
         **options: Unpack[OptionFields],
     ) -> str:
         """What follows the prompt: `length` characters, or those before a stop string."""
-        return "".join(self._pieces(prompt, state, Options(length, **options), eager=True))
+        return "".join(self._generated(prompt, state, Options(length, **options), eager=True))
 
     def stream(
         self,
@@ -123,11 +141,11 @@ class Generator:
         **options: Unpack[OptionFields],
     ) -> Iterator[str]:
         """The text of `generate`, lazily, in pieces."""
-        return self._pieces(prompt, state, Options(length, **options), eager=False)
+        return self._generated(prompt, state, Options(length, **options), eager=False)
 
     def generate_many(
         self,
-        prompts: Sequence[str],
+        prompts: Iterable[str],
         length: int = DEFAULT_LENGTH,
         *,
         state: State | None = None,
@@ -135,12 +153,12 @@ class Generator:
     ) -> list[str]:
         """A text for each prompt, as one batch. Equal prompts get different texts."""
         decoder = Decoder(self.engine, Options(length, **options))
-        prompts = self._normalize_many(prompts)
+        prompts = list(map(checked_text, each("prompts", prompts)))
         seen: Counter[str] = Counter()
         texts: list[str] = []
         for begin in range(0, len(prompts), ROWS):
             part, repetitions = prompts[begin : begin + ROWS], []
-            for prompt in part:
+            for prompt in map(self.normalize, part):
                 repetitions.append(seen[prompt])
                 seen[prompt] += 1
             pieces: list[list[str]] = [[] for _ in part]
@@ -155,7 +173,7 @@ class Generator:
         n: int = 3,
         *,
         state: State | None = None,
-        boundary: str | None = None,
+        boundary: Iterable[str] | None = None,
         max_length: int = MAX_LENGTH,
         beam: int = BEAM,
     ) -> list[Completion]:
@@ -163,7 +181,10 @@ class Generator:
         check_whole("n", n, 1, MAX_BATCH)
         check_whole("beam", beam, 1, MAX_BATCH)
         check_whole("max_length", max_length, 1, 4096)
-        ends = self._word_end if boundary is None else Boundary.of(self.manifest.alphabet, boundary)
+        if boundary is None:
+            ends = self._word_end
+        else:
+            ends = Boundary.of(self.manifest.alphabet, characters_of("boundary", boundary))
         return search(self.engine, self._after(state, [prompt]), ends, n, max_length, max(beam, n))
 
     def step(self, tokens: ArrayLike, h: ArrayLike, c: ArrayLike) -> Step:
@@ -179,35 +200,71 @@ class Generator:
     def _word_end(self) -> Boundary:
         return Boundary.of(self.manifest.alphabet, None)
 
-    def _pieces(
+    def _generated(
         self, prompt: str, state: State | None, options: Options, eager: bool
     ) -> Iterator[str]:
         pieces = Decoder(self.engine, options).run(self._after(state, [prompt]), [0], eager)
         return (piece for _, piece in pieces)
 
-    def _normalize_many(self, texts: Sequence[str]) -> list[str]:
-        if isinstance(texts, str):
-            raise InputError("expected a list of texts, not one str. Put it in a list")
-        return [self.normalize(text) for text in texts]
+    def _feed(self, states: Sequence[State], texts: Sequence[str]) -> list[State]:
+        manifest = self.manifest
+        pieces, is_long = [], False
+        for state, text in zip(states, texts, strict=True):
+            piece = join(manifest.alphabet, checked_state(manifest, state), checked_text(text))
+            pieces.append(piece)
+            is_long |= piece.rewind is not None and len(piece.rewind[-1]) > LONG_PIECE
+        if is_long:
+            cuts = list(zip(states, texts, map(last_boundary, texts), strict=True))
+            heads = [join(manifest.alphabet, state, text[:cut]) for state, text, cut in cuts]
+            pieces = [
+                join(manifest.alphabet, state, text[cut:])
+                for state, (_, text, cut) in zip(self._states_after(heads), cuts, strict=True)
+            ]
+        return self._states_after(pieces)
+
+    def _states_after(self, pieces: Sequence[Piece]) -> list[State]:
+        after = [piece.start for piece in pieces]
+        for rows, (log_probs, h, c), _ in self._batches(pieces, scoring=False):
+            for place, row in enumerate(rows):
+                after[row] = State(h[place], c[place], log_probs[place], self.manifest.model_id)
+                # Endless marks on one letter would make each feed slower than the last.
+                if (rewind := pieces[row].rewind) and len(rewind[-1]) <= 2 * LONG_PIECE:
+                    vars(after[row])["rewind"] = rewind
+        return after
+
+    def _following(self, state: State | None, texts: Iterable[str]) -> list[Piece]:
+        start = self._start if state is None else checked_state(self.manifest, state)
+        return [join(self.manifest.alphabet, start, checked_text(text)) for text in texts]
+
+    def _own_scores(self, piece: Piece, scores: Floats) -> Floats:
+        if not piece.reread:
+            return scores
+        withdrawn = self.score(piece.reread, state=piece.start)
+        return own_scores(self.manifest.alphabet, piece, scores, withdrawn)
 
     def _after(self, state: State | None, prompts: Sequence[str]) -> Step:
         """A row for each prompt, after `state`. Equal prompts are read once."""
-        places = {prompt: place for place, prompt in enumerate(dict.fromkeys(prompts))}
-        tokens = [self.manifest.alphabet.encode(self.normalize(prompt)) for prompt in places]
-        start = stacked(self.manifest, [self._start if state is None else state] * len(places))
-        (log_probs, h, c), _ = reading.read(self.engine, start, tokens, scoring=False)
+        different = dict.fromkeys(map(checked_text, prompts))
+        places = {prompt: place for place, prompt in enumerate(different)}
+        (log_probs, h, c), _ = self._read(self._following(state, places), scoring=False)
         rows = [places[prompt] for prompt in prompts] if len(places) < len(prompts) else slice(None)
         return log_probs[rows], h[rows], c[rows]
 
-    def _read(
-        self, states: Sequence[State], texts: Sequence[str], scoring: bool
-    ) -> Iterator[tuple[list[int], Step, list[Floats]]]:
+    def _batches(
+        self, pieces: Sequence[Piece], scoring: bool
+    ) -> Iterator[tuple[Sequence[int], Step, list[Floats]]]:
         """(rows, their states, their scores), in batches of texts of similar length."""
-        tokens: list[Tokens] = list(map(self.manifest.alphabet.encode, self._normalize_many(texts)))
-        if len(states) != len(tokens):
-            raise InputError(f"got {len(states)} states and {len(tokens)} texts. Give a text each")
-        order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]))
+        if len(pieces) == 1:
+            yield (0,), *self._read(pieces, scoring)
+            return
+        order = sorted(range(len(pieces)), key=lambda row: len(pieces[row].text))
         for begin in range(0, len(order), ROWS):
             rows = order[begin : begin + ROWS]
-            start = stacked(self.manifest, [states[row] for row in rows])
-            yield rows, *reading.read(self.engine, start, [tokens[row] for row in rows], scoring)
+            yield rows, *self._read([pieces[row] for row in rows], scoring)
+
+    def _read(self, pieces: Sequence[Piece], scoring: bool) -> tuple[Step, list[Floats]]:
+        alphabet = self.manifest.alphabet
+        tokens = [alphabet.encode(alphabet.normalize(piece.text)) for piece in pieces]
+        log_probs, h, c = zip(*[(s.log_probs, s.h, s.c) for s, _, _, _ in pieces], strict=True)
+        start = np.array(log_probs), np.array(h), np.array(c)
+        return reading.read(self.engine, start, tokens, scoring)

@@ -14,11 +14,22 @@ MAX_LENGTH = 10**12  # of a stream, which needs no memory for it
 
 
 def check_range(name: str, value: float, low: float, high: float) -> None:
-    """Refuse a value outside [low, high], and NaN."""
-    if not (isinstance(value, float | int | numbers.Real) and low <= value <= high):
-        raise InputError(f"{name} is {value}, but must be a number from {low:,} to {high:,}")
+    """Refuse a value outside [low, high], NaN, and True or False."""
+    is_number = isinstance(value, float | int | numbers.Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high):
+        raise InputError(f"{_named(name, value)}, but must be a number from {low:,} to {high:,}")
 
 
 def check_whole(name: str, value: int, low: int, high: int) -> None:
-    if not (isinstance(value, int | numbers.Integral) and low <= value <= high):
-        raise InputError(f"{name} is {value}, but must be a whole number from {low:,} to {high:,}")
+    if not (is_whole(value) and low <= value <= high):
+        raise InputError(
+            f"{_named(name, value)}, but must be a whole number from {low:,} to {high:,}"
+        )
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
+
+
+def _named(name: str, value: object) -> str:
+    return f"{name} is {value!r}" if isinstance(value, str) else f"{name} is {value}"

@@ -1,5 +1,6 @@
 """The JSON description that every exported file carries. docs/file-format.md lists its fields."""
 
+import hashlib
 import json
 import math
 from dataclasses import asdict, dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
 from runtime.limits import MAX_LAYERS, MAX_WIDTH, check_range
+from runtime.weights import Weights
 
 FORMAT = "charlstm"
 VERSION = 1
@@ -22,6 +24,14 @@ OUTPUTS = ("logits", "h_next", "c_next")
 TIMED_PORTS = ("token", "logits")  # in a fused file, these have a leading axis of time
 # The loop of a fused int8 file. Its inputs have defaults, under which it does not run.
 LOOP_INPUTS, LOOP_OUTPUT = ("draws", "last_logits", "mask", "coldness"), "picked"
+
+
+def model_id_of(weights: Weights, alphabet: Alphabet) -> str:
+    """Names these float weights and this vocabulary. Every export and every state carries it."""
+    digest = hashlib.sha256(json.dumps(alphabet.fields()).encode())
+    for name, array in weights.arrays().items():
+        digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()[:32]
 
 
 @dataclass(frozen=True)

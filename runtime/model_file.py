@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,6 +55,8 @@ class ModelFile:
 
     @classmethod
     def read(cls, path: PathLike) -> Self:
+        if not isinstance(path, str | os.PathLike):
+            raise ModelError(f"expected the path of a model file, not {type(path).__name__}")
         path = Path(path)
         suffix = path.suffix.lower()
         if suffix not in _SPLITTERS:

@@ -1,12 +1,13 @@
 """The options of generation, as one checked value."""
 
-import numbers
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
+from runtime.alphabet import normalize
 from runtime.errors import InputError
-from runtime.limits import MAX_LENGTH, check_range, check_whole
+from runtime.limits import MAX_LENGTH, check_range, check_whole, is_whole
 from runtime.weights import Floats
 
 # (the text generated so far, the next character's log-probabilities) -> logits to draw from
@@ -22,10 +23,10 @@ class OptionFields(TypedDict, total=False):
     min_p: float | None
     repetition_penalty: float
     repetition_window: int
-    allowed: str | None
-    banned: str
+    allowed: Iterable[str] | None
+    banned: Iterable[str] | None
     constraint: Constraint | None
-    stop: str | Sequence[str] | None
+    stop: Iterable[str] | None
     seed: int | None
 
 
@@ -38,10 +39,10 @@ class Options:
     min_p: float | None = None
     repetition_penalty: float = 1.0  # divides the odds of a character generated recently
     repetition_window: int = 16
-    allowed: str | None = None
-    banned: str = ""
+    allowed: Iterable[str] | None = None
+    banned: Iterable[str] | None = None
     constraint: Constraint | None = None
-    stop: str | Sequence[str] | None = None  # by default the line break, for a model of lines
+    stop: Iterable[str] | None = None  # by default the line break, for a model of lines
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -55,13 +56,45 @@ class Options:
             check_range("top_p", self.top_p, 1e-9, 1)
         if self.min_p is not None:
             check_range("min_p", self.min_p, 0, 1)
-        if self.seed is not None and not (
-            isinstance(self.seed, numbers.Integral) and self.seed >= 0
-        ):
+        if self.seed is not None and not (is_whole(self.seed) and self.seed >= 0):
             raise InputError(f"seed is {self.seed!r}, but must be a whole number, 0 or more")
-        if "" in self.stops:
-            raise InputError("a stop string is empty. Give at least one character")
+        if self.constraint is not None and not callable(self.constraint):
+            raise InputError(
+                f"constraint is {reprlib.repr(self.constraint)}, but must be a function of the "
+                "text and the log-probabilities"
+            )
+        # An iterator gives its items only once, so they are kept.
+        if self.allowed is not None:
+            vars(self)["allowed"] = characters_of("allowed", self.allowed)
+        if self.banned is not None:
+            vars(self)["banned"] = characters_of("banned", self.banned)
+        if self.stop is not None:
+            stops = vars(self)["stop"] = _strings_of("stop", self.stop)
+            if "" in stops:
+                raise InputError("a stop string is empty. Give at least one character")
 
-    @property
-    def stops(self) -> tuple[str, ...]:
-        return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop or ())
+
+def characters_of(name: str, given: object) -> str:
+    """An option that names characters: one string of them, or any collection of single ones."""
+    if isinstance(given, str):
+        return given
+    items = _strings_of(name, given)
+    for item in items:
+        if len(item) != 1 and len(normalize(item)) != 1:
+            raise InputError(
+                f"{name} holds {reprlib.repr(item)}, which is not one character. It takes "
+                'characters, such as "abc", and no words'
+            )
+    return "".join(items)
+
+
+def _strings_of(name: str, given: object) -> tuple[str, ...]:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | bytearray)
+    items = tuple(given) if is_many else (given,)  # type: ignore[arg-type]
+    for item in items:
+        if not isinstance(item, str):
+            raise InputError(
+                f"{name} {'holds' if is_many else 'is'} {reprlib.repr(item)}, but must be a str "
+                "or a list of them"
+            )
+    return items  # type: ignore[return-value]

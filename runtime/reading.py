@@ -33,7 +33,7 @@ class Score:
 
     @property
     def nats_per_character(self) -> float:
-        return abs(self.log_probability) / max(self.characters, 1)
+        return (0 - self.log_probability) / max(self.characters, 1)  # never -0.0
 
     @property
     def bits_per_character(self) -> float:
@@ -68,4 +68,7 @@ def read(
                 scores[row][done + 1 : end] = after[times, place, tokens[1:, place]]
         log_probs[rows] = after[-1]
         done = end
+    if scoring:
+        for own, text in zip(scores, texts, strict=True):
+            own += engine.manifest.alphabet.log_shares.take(text)
     return (log_probs, h, c), scores

@@ -96,12 +96,12 @@ def _mask(alphabet: Alphabet, options: Options) -> Floats:
     mask = np.zeros(len(alphabet), np.float32)
     if options.allowed is not None:
         # The line break ends an item, so a model of lines keeps it unless it is banned.
-        allowed = alphabet.members(options.allowed)
+        allowed = alphabet.members("".join(options.allowed))
         if alphabet.reset is not None and allowed.any():
             allowed[alphabet.reset] = True
         mask[~allowed] = -np.inf
     if options.banned:
-        mask[alphabet.members(options.banned)] = -np.inf
+        mask[alphabet.members("".join(options.banned))] = -np.inf
     if alphabet.unknown is not None:
         mask[alphabet.unknown] = -np.inf
     if (options.banned or options.allowed is not None) and mask.max() < 0:

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,9 @@ _VERSION = 1
 _HEADER = struct.Struct("<16sI32sII")  # magic, version, model id, state size, vocabulary size
 _CHECKSUM = struct.Struct("<I")
 
+# An earlier h, c and log_probs, and the text read since, as it was given. See pieces.py.
+Rewind = tuple[Floats, Floats, Floats, str]
+
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -24,6 +27,7 @@ class State:
     c: Floats
     log_probs: Floats  # [vocabulary], of the next character
     model_id: str
+    rewind: Rewind | None = field(default=None, init=False, repr=False)  # not in `to_bytes`
 
     def __post_init__(self) -> None:
         parts = (self.h, self.c, self.log_probs)
@@ -38,7 +42,7 @@ class State:
         vars(self).update(h=values[:size], c=values[size : 2 * size], log_probs=values[2 * size :])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
+        return type(self).from_bytes, (self.to_bytes(),), {"rewind": self.rewind}
 
     def to_bytes(self) -> bytes:
         sizes = len(self.h), len(self.log_probs)
@@ -48,7 +52,9 @@ class State:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        content, checksum = stored[: -_CHECKSUM.size], stored[-_CHECKSUM.size :]
+        if not isinstance(stored, bytes | bytearray | memoryview):
+            raise InputError(f"expected the bytes of State.to_bytes, not {type(stored).__name__}")
+        content, checksum = bytes(stored[: -_CHECKSUM.size]), stored[-_CHECKSUM.size :]
         if len(content) < _HEADER.size or not content.startswith(_MAGIC):
             raise InputError("these bytes are not a stored state. Give what State.to_bytes made")
         _, version, model_id, size, characters = _HEADER.unpack_from(content)

@@ -1,6 +1,7 @@
 """Files that earlier releases wrote still open, and mean the same. fixtures/make.py wrote them."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -26,6 +27,14 @@ def expected_of(release):
     return json.loads((FIXTURES / release / "expected.json").read_text())
 
 
+def scores_of(release, name, g):
+    """Release 0.1.0 gave each unknown character the probability of all of them."""
+    expected, known = expected_of(release), g.vocabulary[:-1]
+    share = math.log(1_112_064 - len(known)) if release == "0.1.0" else 0
+    text = expected["prompt"] + expected["text"]
+    return np.array(expected["scores"][name]) - [share * (c not in known) for c in text]
+
+
 def test_no_stored_file_is_lost():
     assert "0.1.0" in RELEASES
     for release in RELEASES:
@@ -42,7 +51,7 @@ def test_a_model_scores_as_it_did(release, name, engine):
     # Engines and CPUs round activations differently. The file says how far that moves a logit,
     # and a score is the difference of two.
     scores = g.score(expected["prompt"] + expected["text"])
-    np.testing.assert_allclose(scores, expected["scores"][name], atol=2 * tolerance, rtol=0)
+    np.testing.assert_allclose(scores, scores_of(release, name, g), atol=2 * tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -52,7 +61,8 @@ def test_the_checkpoint_and_a_state_score_as_they_did(release):
         Checkpoint.load(FIXTURES / release / "checkpoint.pt"),
     )
     assert checkpoint.model_id == expected["model_id"]
-    g, scores = float_generator(checkpoint), expected["scores"]["checkpoint.pt"]
+    g = float_generator(checkpoint)
+    scores = scores_of(release, "checkpoint.pt", g)
     assert g.score(expected["prompt"] + expected["text"]) == pytest.approx(scores, abs=1e-4)
     state = State.from_bytes((FIXTURES / release / "prompt.state").read_bytes())
     after_prompt = scores[len(expected["prompt"]) :]

@@ -1,8 +1,6 @@
 """The checkpoint: one versioned file of tensors and plain values, so loading runs no code."""
 
-import hashlib
 import io
-import json
 import pickletools
 import re
 import zipfile
@@ -16,6 +14,7 @@ from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_model_bytes
 from runtime.limits import MAX_CHECKPOINT_BYTES
+from runtime.manifest import model_id_of
 from runtime.output_files import replacing
 from runtime.weights import Weights
 
@@ -41,11 +40,7 @@ class Checkpoint:
 
     @cached_property
     def model_id(self) -> str:
-        """Names these float weights and this vocabulary; every export carries it."""
-        digest = hashlib.sha256(json.dumps(self.alphabet.fields()).encode())
-        for name, array in self.weights.arrays().items():
-            digest.update(f"{name}{array.shape}".encode() + array.tobytes())
-        return digest.hexdigest()[:32]
+        return model_id_of(self.weights, self.alphabet)
 
     def save(self, path: PathLike) -> None:
         arrays = self.weights.arrays().items()

@@ -1,6 +1,7 @@
 """The table of engines. Each is imported only when a file needs it."""
 
 import os
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -25,4 +26,5 @@ def open_engine(file: ModelFile, placement: Placement, name: str | None = None) 
         engine: Engine = import_module(f"{__name__}.{name}").load(file, placement)
     except ModuleNotFoundError as error:
         raise missing_package(error) from None
+    engine.reopen = partial(open_engine, file, placement, name)
     return engine

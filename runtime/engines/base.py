@@ -5,13 +5,15 @@ Shapes: T steps, B rows, V characters, S the sum of the layer widths.
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from runtime.alphabet import Tokens
 from runtime.draws import Draws
-from runtime.errors import EngineError
+from runtime.errors import EngineError, InputError
 from runtime.limits import check_whole
 from runtime.manifest import Manifest
 from runtime.reference import Step
@@ -34,6 +36,8 @@ class Placement:
 
     def __post_init__(self) -> None:
         check_whole("threads", self.threads, 1, 1024)
+        if not isinstance(self.device, str):
+            raise InputError(f'device is {self.device!r}, but must be a name, such as "gpu"')
 
     def threads_for(self, weight_bytes: int, rows: int = 1) -> int:
         """How many threads serve a step. A further row costs about a quarter of the first."""
@@ -51,6 +55,8 @@ class Placement:
 class Engine(ABC):
     """Safe to call from several threads. No call changes the arrays that it is given."""
 
+    reopen: Callable[[], "Engine"] | None = None  # set where the engine came from a file
+
     def __init__(self, manifest: Manifest, description: str) -> None:
         self.manifest = manifest
         self.description = description  # what runs the file, and where
@@ -59,6 +65,10 @@ class Engine(ABC):
         # Ctrl-C is noticed between blocks of this many steps, over all rows.
         weights = sum(width * (8 * width + self.vocabulary_size) for width in manifest.widths)
         self.block_steps = max(1, min(_MOST_BLOCK_STEPS, _WEIGHTS_A_BLOCK // weights))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Sessions and threads cannot be pickled, so another process opens the file's bytes."""
+        return (self.reopen, ()) if self.reopen else super().__reduce_ex__(protocol)
 
     @abstractmethod
     def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:

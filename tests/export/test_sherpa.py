@@ -111,6 +111,20 @@ def test_chinese_characters_in_another_order_and_without_spaces(untrained, recog
     assert lm.total(["▁七", "一", "▁七", "\u3000", "万"]) == pytest.approx(expected, abs=1e-4)
 
 
+def test_an_unknown_character_gets_its_share_alone(untrained, recognizer):
+    checkpoint = untrained(characters=LETTERS)
+    g, lm = float_generator(Checkpoint.load(checkpoint)), recognizer(checkpoint, PIECES)
+    share = np.log(1_112_064 - len(g.vocabulary) + 1)
+    for heard in ([], ["t"]):
+        all_unknown = g.feed(g.start(), "".join(heard)).log_probs[-1]
+        assert lm.scores(heard)["Ж"] == pytest.approx(all_unknown - share, abs=1e-4)
+
+
+def test_a_token_may_be_a_mark_that_would_join_the_one_before(untrained, recognizer):
+    lm = recognizer(untrained(characters="eé\u0301 "), ["<blk>", "e", "\u0301", "▁e"])
+    assert lm.scores(["e"])["\u0301"] < 0
+
+
 def test_capitals_are_read_in_the_case_that_the_model_has(untrained, recognizer):
     checkpoint = untrained(characters=LETTERS)
     lm = recognizer(checkpoint, ["<blk>", "▁THE", " ", "S"])  # the space is an id alone

@@ -1,12 +1,16 @@
+import errno
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
+import tracemalloc
+from stat import S_ISCHR
 
 import pytest
 
-from runtime import Generator
+from runtime import Generator, score_report
 from runtime.__main__ import main
 
 
@@ -127,3 +131,73 @@ def test_a_closed_pipe_or_ctrl_c_ends_quietly(exported, trained, ending, status)
             process.send_signal(signal.SIGINT)
             process.stdout.read()
         assert (process.wait(60), process.stderr.read()) == (status, b"")
+
+
+def test_a_row_holds_no_raw_tab_or_line_break(run, exported, untrained):
+    model = exported(untrained(characters="ab\t\\\u2028"), ".npz")
+    out = run("complete", model, "--boundary=b", "-n", 99, "--max-length=1")
+    cells = {suffix for suffix, _ in (row.split("\t") for row in out.splitlines())}
+    assert cells == {"a", r"\n", r"\t", r"\\", r"\u2028"}
+    (row,) = run("score", model, "--lines", "--text", "a\tb\u2028\\").splitlines()
+    assert row.split("\t")[1:] == [r"a\tb\u2028\\"]
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--json", "--per-character"]])
+def test_a_long_line_is_scored_as_a_short_one(run, exported, untrained, monkeypatch, options):
+    text = "ab\n" + 'a"\t😀e\u0301' * 9 + "\r\n\nb\n" + "c" * 70 + "\n" + "d" * 70
+    arguments = ["score", exported(untrained(), ".npz"), "--lines", "--prompt=c", *options]
+
+    def rows():
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        return run(*arguments).splitlines()
+
+    short = rows()
+    monkeypatch.setattr("runtime.files._CHUNK_BYTES", 7)
+    monkeypatch.setattr(score_report, "_BLOCK", 10)
+    assert rows() == short and len(short) == 6
+
+
+@pytest.mark.parametrize("options", [["--lines"], ["--lines", "--json"], ["--per-character"]])
+def test_score_needs_no_more_memory_for_a_longer_line(
+    exported, untrained, tmp_path, monkeypatch, options
+):
+    arguments = ["score", str(exported(untrained(), ".npz")), str(tmp_path / "line"), *options]
+    monkeypatch.setattr("runtime.files._CHUNK_BYTES", 1000)
+    monkeypatch.setattr(score_report, "_BLOCK", 1000)
+
+    def peak(length):
+        (tmp_path / "line").write_text("a" * length)
+        with (tmp_path / "out").open("w") as out:
+            monkeypatch.setattr(sys, "stdout", out)
+            tracemalloc.start()
+            assert main(arguments) == 0
+            _, highest = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        assert (tmp_path / "out").stat().st_size > length
+        return highest
+
+    peak(10)
+    assert peak(200_000) < peak(10_000) + 100_000
+
+
+def test_output_has_no_crlf_where_the_platform_would_write_it(model, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\r\n"))
+    assert main(["generate", str(model), "--prompt=a\nb", "--length=0"]) == 0
+    assert sys.stdout.buffer.getvalue() == b"a\nb\n"
+
+
+def test_a_pipe_closed_on_windows_ends_quietly(model, monkeypatch, tmp_path, capsys):
+    def invalid(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    class ClosedPipe(io.FileIO):
+        def write(self, data):
+            return len(data) if S_ISCHR(os.fstat(self.fileno()).st_mode) else invalid()
+
+    with io.TextIOWrapper(io.BufferedWriter(ClosedPipe(tmp_path / "pipe", "w"))) as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["generate", str(model)]) == 0
+        assert not capsys.readouterr().err
+        monkeypatch.setattr("runtime.commands.info", invalid)
+        with pytest.raises(OSError, match="Invalid"):  # from elsewhere, it is no success
+            main(["info", str(model)])

@@ -59,3 +59,10 @@ def test_an_ideograph_is_a_word_unless_a_boundary_is_given(exported, untrained):
 def test_absurd_options_are_refused(exported, trained, options):
     with pytest.raises(CharLSTMError):
         Generator(exported(trained, ".npz")).complete("a", **options)
+
+
+@pytest.mark.parametrize("joiner", ["\u200c", "\u200d"])
+def test_a_joiner_is_part_of_a_word(exported, untrained, joiner):
+    g = Generator(exported(untrained(characters=f"می {joiner}"), ".npz"))
+    expected = dict(exhaustive(g, "م", f"می{joiner}", " \n", 2))
+    assert dict(g.complete("م", 99, max_length=2)) == pytest.approx(expected, abs=1e-4)

@@ -1,4 +1,5 @@
 import math
+import pickle
 import tracemalloc
 import unicodedata
 
@@ -75,6 +76,17 @@ def test_a_state_moves_between_exports_of_one_checkpoint_only(g, exported, untra
     stranger = Generator(exported(untrained(characters="abcé ", seed=1), ".npz"))
     with pytest.raises(CharLSTMError, match="state is from the model"):
         stranger.generate(state=state)
+
+
+def test_weights_in_no_file_are_told_apart_too(g, untrained):
+    from train.checkpoint import Checkpoint
+
+    models = (Checkpoint.load(untrained(characters="abcé ", seed=seed)) for seed in (0, 1))
+    same, other = (Generator.from_weights(model.weights, model.alphabet) for model in models)
+    with pytest.raises(CharLSTMError, match="state is from the model"):
+        other.feed(same.start(), "a")
+    np.testing.assert_allclose(same.score("ca", state=g.start()), g.score("ca"), atol=0.05)
+    assert pickle.loads(pickle.dumps(same)).score("ca").tolist() == same.score("ca").tolist()
 
 
 def test_every_damage_to_a_stored_state_is_caught(g):
