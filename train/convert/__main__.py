@@ -19,12 +19,12 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", help="a .keras, .h5 or .weights.h5 file, or a PyTorch state dict")
     add("-o", "--output", default="ckpt.pt", help="the checkpoint (ckpt.pt)")
-    add("--vocabulary", metavar="FILE.json", help="a list of characters, or a map either way")
-    add("--vocabulary-from", metavar="CORPUS", help="use sorted(set(open(CORPUS).read()))")
+    add("--vocabulary", metavar="FILE", help="JSON or a pickle: a list of characters, or a map")
+    add("--vocabulary-from", metavar="CORPUS", help="use sorted(set(text)), lower-cased if need be")
     add("--text", metavar="CORPUS", help="to measure and adapt on (that of --vocabulary-from)")
     add("--encoding", metavar="NAME", help="of the corpus (UTF-8)")
     add("--window", type=int, metavar="N", help="the model's input length (the file's, or 100)")
-    add("--adapt", action="store_true", help="fine-tune for carried state and unknown characters")
+    add("--adapt", action="store_true", help="fine-tune for short prompts and carried state")
     add("--steps", type=int, metavar="S", help="of --adapt (500, or 5 epochs if that is less)")
     add("--overwrite", action="store_true", help="keep no copy of an earlier checkpoint")
     add("--quiet", action="store_true", help="show no progress")
@@ -42,7 +42,7 @@ def main(arguments: Arguments) -> None:
 
 
 def _fields(output: str, conversion: "Conversion") -> dict[str, Any]:
-    stages = {"converted": conversion.converted, "adapted": conversion.adapted}
+    stages = {stage: getattr(conversion, stage) for stage in ("original", "converted", "adapted")}
     return {
         "output": output,
         "framework": conversion.framework,

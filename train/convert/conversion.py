@@ -1,21 +1,24 @@
 """A whole conversion: read, verify, measure, adapt and save."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from runtime.alphabet import LINE_BREAK
 from runtime.console import notice
-from runtime.errors import InputError
+from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_text
 from runtime.limits import check_whole
 from train import train
 from train.checkpoint import Checkpoint
-from train.convert import vocabulary
-from train.convert.losses import Losses, frequency_loss, measure
+from train.convert import guesses, vocabulary
+from train.convert.gates import Slopes
+from train.convert.losses import LONG_RUN, Losses, frequency_loss, known, measure
 from train.convert.parts import Source, Unverifiable
 from train.convert.reading import difference_from_framework, read_model
+from train.convert.vocabulary import Vocabulary
 from train.outputs import check_writable, copy_aside
 
 _USUAL_WINDOW = 100
@@ -24,6 +27,7 @@ _HELD_OUT = 0.1
 _ADAPTING_STEPS = 500
 _ADAPTING_EPOCHS = 5  # a small corpus would be learnt by heart in all those steps
 _NOTABLE_LOSS = 0.02  # nats per character
+_NEAR_ORIGINAL = 0.05  # nats that a model may lose with its hard sigmoid
 
 
 @dataclass(frozen=True)
@@ -62,33 +66,53 @@ class Conversion:
     framework: str
     difference: float | None  # the largest from the framework's logits; None if not verified
     assumed: str | None  # what the file did not say
+    original: Losses | None  # with the hard sigmoid, if the model has it
     converted: Losses | None  # None without text
     adapted: Losses | None
 
 
 def run(request: Request) -> Conversion:
     source = read_model(request.model)
-    checkpoint, text = _checkpoint_and_text(request, source)
-    if source.assumed:
-        notice(source.assumed)
+    if any(source.slopes) and not source.slopes_in_doubt:
+        _require_adapt(request)
+    window = request.window or min(source.window or _USUAL_WINDOW, _MAX_WINDOW)
+    given, text = _vocabularies_and_text(request)
+    sample = text[: _held_out_from(text)][-LONG_RUN:]  # choices never see the held-out part
+    guess = _guess(request, source, given, sample, window)
+    assumed = "\n".join(filter(None, (source.assumed, *guess.notes))) or None
+    if assumed:
+        notice(assumed)
     try:
         difference = difference_from_framework(source)
     except Unverifiable as cause:
         difference = None
         notice(f"Not verified against {source.framework}: {cause}")
 
-    converted = adapted = None
-    if text is not None:
-        window = request.window or min(source.window or _USUAL_WINDOW, _MAX_WINDOW)
-        readable, first = _readable(checkpoint, text, window)
-        if readable:
-            converted = measure(checkpoint, readable, first, window)
-            _judge(request, converted, frequency_loss(readable))
-        if request.adapt:
-            checkpoint = _adapt(request, checkpoint, text)
-        if request.adapt and converted:
-            adapted = measure(checkpoint, readable, first, window)
-            if adapted.stateful > converted.windowed:
+    checkpoint, alphabet = guess.checkpoint, guess.checkpoint.alphabet
+    if "\r" in alphabet.characters:
+        notice("The model knows \\r, but will get every line end as \\n. Consider --adapt")
+    if guesses.is_lower_case(alphabet) and text != text.lower():
+        notice(
+            "The model knows lower case only, so the text is lower-cased. Do so with prompts too"
+        )
+    text = guesses.as_read(alphabet, text)
+    readable, first = _readable(checkpoint, text, window) if text else ("", 0)
+
+    def losses(model: Checkpoint, slopes: Slopes = ()) -> Losses | None:
+        return measure(model, readable, first, window, slopes) if readable else None
+
+    original = adapted = None
+    if any(guess.slopes):
+        original = losses(checkpoint, guess.slopes)
+        checkpoint = guesses.best_smoothed(guess, sample, window)
+    if converted := losses(checkpoint):
+        by_line = alphabet.reset is not None
+        _judge(request, original or converted, frequency_loss(readable), by_line)
+    if request.adapt:
+        checkpoint = _adapt(request, checkpoint, text)
+        if (adapted := losses(checkpoint)) and converted:
+            had = original.windowed + _NEAR_ORIGINAL if original else converted.windowed
+            if adapted.stateful > had:
                 notice(
                     "The stateful loss is still above the windowed loss that the model had. "
                     "Raise --steps, or give more --text"
@@ -98,26 +122,55 @@ def run(request: Request) -> Conversion:
         if Path(request.output).exists() and not request.overwrite:
             copy_aside(Path(request.output))
         checkpoint.save(request.output)
-    return Conversion(checkpoint, source.framework, difference, source.assumed, converted, adapted)
+    return Conversion(
+        checkpoint, source.framework, difference, assumed, original, converted, adapted
+    )
 
 
-def _checkpoint_and_text(request: Request, source: Source) -> tuple[Checkpoint, str | None]:
-    given = text = None
+def _vocabularies_and_text(request: Request) -> tuple[list[Vocabulary], str]:
+    given, text = [], ""
     if request.vocabulary is not None:
-        given = vocabulary.read_vocabulary(request.vocabulary)
+        given = vocabulary.read_vocabularies(request.vocabulary, request.encoding)
     if request.vocabulary_from is not None:
         text = vocabulary.read_as_tutorials_do(request.vocabulary_from, request.encoding)
-        given = tuple(sorted(set(text)))
+        given = vocabulary.of_corpus(text)
     if request.text is not None:
         text = read_text(request.text, request.encoding)
-    if text is not None and not text.strip():
-        corpus = request.text or request.vocabulary_from
+    if (corpus := request.text or request.vocabulary_from) and not text.strip():
         raise InputError(f"{corpus} is empty or blank. Give a file with text in it")
-    characters = vocabulary.choose(source.weights.vocabulary_size, given, source.vocabularies)
-    alphabet = vocabulary.alphabet_of(characters)
-    if "\r" in characters:
-        notice("The model knows \\r, but will get every line end as \\n. Consider --adapt")
-    return Checkpoint(source.weights, alphabet), text and alphabet.normalize(text)
+    return given, text
+
+
+def _guess(
+    request: Request, source: Source, given: list[Vocabulary], sample: str, window: int
+) -> guesses.Guess:
+    if len(sample) > window:
+        guess = guesses.best(guesses.guesses(source, given, True), sample, window)
+    else:
+        guess = guesses.guesses(source, given, bool(sample))[0]
+        if source.slopes_in_doubt:
+            raise ModelError(
+                f"cannot convert {request.model}: it holds weights only, from a Keras whose LSTM "
+                "may default to the hard sigmoid. Give --text CORPUS to tell which, and add --adapt"
+            )
+        if source.reads_numbers:
+            notice("Give --text CORPUS to check the scale of the model's input")
+    if any(guess.slopes):
+        _require_adapt(request)
+    return guess
+
+
+def _require_adapt(request: Request) -> None:
+    if not request.adapt:
+        raise ModelError(
+            f"cannot convert {request.model} as it is: its gates use the hard sigmoid, Keras's "
+            "default before 2.3, and exported models use the usual one. Add --adapt, with the "
+            "model's text, to fine-tune it for that"
+        )
+
+
+def _held_out_from(text: str) -> int:
+    return int(len(text) * (1 - _HELD_OUT))
 
 
 def _readable(checkpoint: Checkpoint, text: str, window: int) -> tuple[str, int]:
@@ -128,37 +181,48 @@ def _readable(checkpoint: Checkpoint, text: str, window: int) -> tuple[str, int]
             f"Measuring without {len(unknown):,} characters that the model does not know, "
             f"such as {''.join(unknown[:10])!r}"
         )
-    dropped = dict.fromkeys(map(ord, unknown))
-    readable = text.translate(dropped)
-    first = len(text[: int(len(text) * (1 - _HELD_OUT))].translate(dropped))
+    readable = known(checkpoint.alphabet, text)
+    first = len(known(checkpoint.alphabet, text[: _held_out_from(text)]))
     if len(readable) <= max(first, window):
         notice(f"The text is too short to measure with a window of {window}")
         return "", 0
     return readable, first
 
 
-def _judge(request: Request, losses: Losses, by_frequency: float) -> None:
+def _judge(request: Request, losses: Losses, by_frequency: float, by_line: bool) -> None:
     if losses.windowed > by_frequency:
         notice(
             f"warning: the loss is {losses.windowed:.2f}, and guessing by each character's "
             f"frequency gives {by_frequency:.2f}. Unless the model is barely trained, the "
             "vocabulary is in the wrong order or the model computes something that its file omits"
         )
-    elif losses.stateful > losses.windowed + _NOTABLE_LOSS and not request.adapt:
+    elif request.adapt:
+        return
+    elif losses.short_prompt > by_frequency and not by_line:  # those prompts start mid-line
+        notice(
+            f"After a short prompt the loss is {losses.short_prompt:.2f}, which is worse than "
+            f"guessing by each character's frequency ({by_frequency:.2f}). Add --adapt"
+        )
+    elif losses.stateful > losses.windowed + _NOTABLE_LOSS:
         notice("The model drifts when it carries its state, as exports do. Add --adapt")
 
 
 def _adapt(request: Request, checkpoint: Checkpoint, text: str) -> Checkpoint:
+    alphabet, cut = checkpoint.alphabet, _held_out_from(text)
+    if alphabet.reset is not None and alphabet.characters[alphabet.reset] != LINE_BREAK:
+        # Its texts have several lines, and a model with a reset would be trained line by line.
+        checkpoint = Checkpoint(checkpoint.weights, replace(alphabet, reset=None))
     # The text is handed on as it was read, since standard input can be read only once.
     with tempfile.TemporaryDirectory() as folder:
-        corpus = Path(folder, "corpus.txt")
-        corpus.write_bytes(text.encode())
+        corpus, held_out = Path(folder, "corpus.txt"), Path(folder, "held-out.txt")
+        corpus.write_bytes(text[:cut].encode())
+        held_out.write_bytes(text[cut:].encode())
         tuned = train(
             corpus,
             init=checkpoint,
             steps=_ADAPTING_STEPS if request.steps is None else request.steps,
             epochs=_ADAPTING_EPOCHS if request.steps is None else None,
-            val_fraction=_HELD_OUT,
+            val_text=held_out,
             quiet=request.quiet,
         )
     if np.array_equal(tuned.weights.layers[0].recurrent, checkpoint.weights.layers[0].recurrent):

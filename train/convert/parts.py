@@ -4,17 +4,22 @@ Shapes: V characters, E embedding width, W a layer's width, X the width of its i
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from runtime.alphabet import Tokens
 from runtime.weights import Floats, Layer, Weights, reorder_gates
+from train.convert.gates import Slopes
+from train.convert.special_tokens import Token
 
 SUPPORTED = "Only a chain of an optional embedding, LSTM layers and one output layer converts"
 
 _GATE_COUNTS = {1: "a plain RNN", 3: "a GRU"}
+_ATTENTION = re.compile(
+    r"attention|attn|in_proj_weight|(^|[._/])att(en)?([._/\d]|$)", re.IGNORECASE
+)
 
 
 class Refusal(Exception):
@@ -30,8 +35,12 @@ class Source:
     # Logits [B, V] after tokens [B, T], by the framework's own layers. Raises Unverifiable.
     run: Callable[[Tokens], Floats]
     assumed: str | None = None  # what the file does not say
-    vocabularies: tuple[tuple[str, ...], ...] = ()  # the lists of characters in the file
+    vocabularies: Sequence[tuple[Token, ...]] = ()  # the lists of characters in the file
     window: int | None = None  # the input length, where the model fixes one
+    reads_numbers: bool = False  # the embedding is not the file's, but index / V
+    masks_zero: bool = False  # token 0 leaves the state as it is
+    slopes: Slopes = ()
+    slopes_in_doubt: bool = False  # the gates may have the usual sigmoid after all
 
 
 class Unverifiable(Exception):
@@ -75,6 +84,17 @@ def unsupported(name: str, what: str) -> Refusal:
     return Refusal(f"{name!r} is {what}. {SUPPORTED}")
 
 
+def check_no_attention(names: Iterable[str]) -> None:
+    """Attention is made of ordinary layers, so only their names can tell it."""
+    names = list(names)
+    named = [name for name in names if _ATTENTION.search(name)]
+    if 0 < len(named) < len(names):  # a word in every name is just the model's own
+        raise Refusal(
+            f"{named[0]!r} is attention, which reads all earlier steps and not one state. "
+            f"{SUPPORTED}"
+        )
+
+
 def lstm_layer(name: str, input: Floats, recurrent: Floats, biases: Sequence[Floats]) -> Layer:
     """A layer from [4W, X], [4W, W] and any biases, in the gate order of Keras and PyTorch."""
     rows, width = recurrent.shape
@@ -88,7 +108,7 @@ def in_running_order(parts: Sequence[Part]) -> list[Part]:
     """Order parts by their shapes, for files that list them as declared rather than as run."""
     table, stacks, dense = _by_role(parts)
     chain: list[Part] = [table] if table else []
-    width = table.rows.shape[1] if table else len(dense.matrix)
+    width = _input_width(table, stacks, len(dense.matrix))
     while stacks:
         following = _following(stacks, width)
         stacks = [stack for stack in stacks if stack is not following]
@@ -108,7 +128,8 @@ def assemble(chain: Sequence[Part]) -> Weights:
             f"it reads {len(table.rows)} tokens but predicts {size}. Only a model that predicts "
             "the next character of its own input converts"
         )
-    width = table.rows.shape[1] if table else size
+    width = _input_width(table, stacks, size)
+    embedding = table.rows if table else numbered(size, size) if width == 1 else None
     for stack in stacks:
         if stack.reads != width:
             raise _misfit(stack.name, stack.reads, width)
@@ -116,11 +137,27 @@ def assemble(chain: Sequence[Part]) -> Weights:
     if dense.matrix.shape[1] != width:
         raise _misfit(dense.name, dense.matrix.shape[1], width)
     return Weights(
-        table.rows if table else None,
+        embedding,
         tuple(layer for stack in stacks for layer in stack.layers),
         np.ascontiguousarray(dense.matrix),
         np.zeros(size, np.float32) if dense.bias is None else dense.bias,
     )
+
+
+def reads_numbers(chain: Sequence[Part]) -> bool:
+    """Whether the model's input is one number for each character."""
+    return isinstance(chain[0], Stack) and chain[0].reads == 1
+
+
+def numbered(size: int, divisor: int) -> Floats:
+    """The embedding [V, 1] of a model that is fed index / divisor."""
+    return (np.arange(size) / divisor).astype(np.float32)[:, None]
+
+
+def _input_width(table: Table | None, stacks: Sequence[Stack], size: int) -> int:
+    if table:
+        return table.rows.shape[1]
+    return 1 if any(stack.reads == 1 for stack in stacks) else size
 
 
 def assumed_chain(chain: Sequence[Part]) -> str:
@@ -151,8 +188,8 @@ def _following(stacks: Sequence[Stack], width: int) -> Stack:
         # Nothing leads back to this width, so the layers that keep it must run first.
         fitting = [stack for stack in fitting if stack.writes == width] or fitting
     stems = {re.sub(r"[._]?\d+", "", stack.name) for stack in fitting}
-    numbered = len(stems) == 1 and all(stack.numbered_by_author for stack in fitting)
-    if len(fitting) > 1 and not numbered:
+    in_sequence = len(stems) == 1 and all(stack.numbered_by_author for stack in fitting)
+    if len(fitting) > 1 and not in_sequence:
         raise Refusal(
             f"{_names(fitting)} fit together in more than one order, and the file does not say "
             "which runs first. In PyTorch, rename their keys to lstm1, lstm2 and so on; "
@@ -167,11 +204,6 @@ def numbers_in(name: str) -> list[int]:
 
 
 def _misfit(name: str, reads: int, given: int) -> Refusal:
-    if reads == 1:
-        return Refusal(
-            f"{name!r} reads each character as one number, scaled by code outside the file. "
-            "Only embedding or one-hot input converts"
-        )
     return Refusal(f"{name!r} reads {reads} values, where {given} arrive. {SUPPORTED}")
 
 

@@ -1,30 +1,35 @@
 """From a foreign file to weights that are checked against the framework that wrote them."""
 
 import io
+import json
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
-from runtime import reference
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_model_bytes
+from train.convert import gates
 from train.convert.parts import Refusal, Source
+from train.convert.readers import other_formats
+from train.convert.readers.plain_pickle import is_pickle
 
 TOLERANCE = 1e-3  # as a share of the largest logit; a misplaced weight errs by far more
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_ZIP = b"PK"
-_PICKLE = b"\x80"
+_ZIP = b"PK\x03\x04"
 _MAX_UNPACKED_BYTES = 1 << 32
 
 
 def read_model(path: PathLike) -> Source:
-    data = read_model_bytes(path, _MAX_UNPACKED_BYTES)
     try:
-        return _read(data)
+        with suppress(OSError):  # reading the file gives the cause
+            other_formats.check_path(Path(path))
+        return _read(Path(path).name, read_model_bytes(path, _MAX_UNPACKED_BYTES))
     except (Refusal, InputError) as error:
         raise ModelError(f"cannot convert {path}: {error}") from None
-    except ImportError:
+    except (ImportError, ModelError):
         raise
     except Exception as error:  # a file may hold any value where another belongs
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -39,7 +44,7 @@ def difference_from_framework(source: Source) -> float:
     expected = source.run(tokens)
     h = c = np.zeros((len(tokens), sum(weights.widths)), np.float32)
     for column in tokens.T:
-        logits, h, c = reference.step(weights, column, h, c)
+        logits, h, c = gates.step(weights, source.slopes, column, h, c)
     difference = float(abs(logits - expected).max())
     if not difference <= TOLERANCE * abs(expected).max():
         raise ModelError(
@@ -49,22 +54,27 @@ def difference_from_framework(source: Source) -> float:
     return difference
 
 
-def _read(data: bytes) -> Source:
-    config = None
+def _read(name: str, data: bytes) -> Source:
+    config = version = None
+    if not data.startswith((_ZIP, _HDF5)):
+        other_formats.check_content(name, data)
     if data.startswith(_ZIP):
         archive = zipfile.ZipFile(io.BytesIO(data))
         if sum(entry.file_size for entry in archive.infolist()) > _MAX_UNPACKED_BYTES:
             raise Refusal("it unpacks to more than 4 GB. Save the model without its optimizer")
         if damaged := archive.testzip():  # torch.load checks no CRC
             raise ValueError(f"{damaged} fails its checksum")
+        other_formats.check_names(archive.namelist())
+        if "metadata.json" in archive.namelist():
+            version = json.loads(archive.read("metadata.json")).get("keras_version")
         if "config.json" in archive.namelist():
             config, data = archive.read("config.json"), archive.read("model.weights.h5")
     if config or data.startswith(_HDF5):
-        from train.convert.keras_file import read_keras
+        from train.convert.readers.keras_file import read_keras
 
-        return read_keras(data, config)
-    if data.startswith((_ZIP, _PICKLE)):
-        from train.convert.torch_file import read_torch
+        return read_keras(data, config, version)
+    if data.startswith(_ZIP) or is_pickle(data):
+        from train.convert.readers.torch_file import read_torch
 
         return read_torch(data)
     raise Refusal(

@@ -34,6 +34,7 @@ def folder(tmp_path, monkeypatch):
     torch.save({"chars": CHARACTERS[::-1], "model": model.state_dict()}, "with chars.pt")
     Path("text.txt").write_text(TEXT)
     Path("list.json").write_text(json.dumps(CHARACTERS))
+    Path("short.json").write_text(json.dumps(CHARACTERS[1:]))
 
 
 def test_a_tutorial_model_goes_from_save_to_tflite(prose, prose_file, capsys):
@@ -156,8 +157,9 @@ def test_an_earlier_checkpoint_is_kept():
         (["."], "cannot read ."),
         (["text.txt"], "neither a Keras nor a PyTorch file"),
         (["ckpt.pt", "-o", "other.pt"], "checkpoint already"),
-        (["bare.pt"], "--vocabulary FILE.json"),
+        (["bare.pt"], "--vocabulary FILE"),
         (["bare.pt", "-o", "bare.pt"], "also an input"),
+        (["bare.pt", "--vocabulary", "short.json"], "give --text CORPUS to place them"),
         (["bare.pt", "--vocabulary", "missing.json"], "cannot read missing.json"),
         (["bare.pt", "--vocabulary-from", "list.json"], "characters, but the model predicts 8"),
         (["bare.pt", "--vocabulary", "list.json", "--vocabulary-from", "text.txt"], "Choose one"),

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from runtime.errors import ModelError
-from train.convert import hdf5, keras_file
+from train.convert.readers import hdf5, keras_file
 from train.convert.reading import read_model
 
 KERAS_2 = Path(__file__).with_name("keras2")

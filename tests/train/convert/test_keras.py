@@ -11,9 +11,9 @@ from keras import layers
 from runtime.errors import ModelError
 from runtime.reference import log_softmax, step
 from runtime.weights import Layer, Weights, reorder_gates
-from train.convert import keras_weights
-from train.convert.keras_config import describe
 from train.convert.parts import Refusal, Unverifiable
+from train.convert.readers import keras_weights
+from train.convert.readers.keras_config import describe
 from train.convert.reading import difference_from_framework, read_model
 
 KERAS_2 = Path(__file__).with_name("keras2")
@@ -173,6 +173,13 @@ def skip_connection():
     return keras.Model(source, layers.Dense(SIZE)(layers.Add()([x, lstm()(x)])))
 
 
+def attends():
+    source = keras.Input((5, SIZE))
+    x = lstm()(source)
+    x = layers.Attention()([layers.Concatenate()([x, x])] * 2)
+    return keras.Model(source, layers.Dense(SIZE)(x))
+
+
 def reads_the_cell_state():
     source = keras.Input((5, SIZE))
     return keras.Model(source, layers.Dense(SIZE)(lstm(return_state=True)(source)[2]))
@@ -198,14 +205,13 @@ class LSTM(layers.LSTM):
     [
         (lambda: around(layers.GRU(4)), "GRU"),
         (lambda: around(layers.Bidirectional(lstm())), "Bidirectional"),
-        (lambda: around(lstm(recurrent_activation="hard_sigmoid")), "hard_sigmoid"),
+        (lambda: around(lstm(recurrent_activation="tanh")), "recurrent_activation"),
         (lambda: around(lstm(activation="relu")), "relu"),
         (lambda: around(lstm(go_backwards=True)), "go_backwards"),
         (lambda: around(lstm(), layers.Activation("relu")), "relu"),
         (lambda: around(lstm(), layers.Softmax()), "after the softmax"),
         (lambda: around(lstm(), layers.LayerNormalization()), "LayerNormalization"),
         (lambda: around(LSTM(4)), "custom LSTM"),
-        (lambda: chain(layers.Embedding(SIZE, 4, mask_zero=True)), "mask_zero"),
         (skip_connection, "Add"),
         (reads_the_cell_state, "does not read just"),
         (hands_its_state_up, "does not read just"),
@@ -220,12 +226,12 @@ def test_a_description_is_refused_by_name(build, cause):
 @pytest.mark.parametrize(
     ("build", "name", "cause"),
     [
-        (lambda: around(lstm(recurrent_activation="hard_sigmoid")), "m.h5", "hard_sigmoid"),
         (lambda: around(lstm(), layers.Dense(4)), "m.keras", "2 dense layers"),
         (lambda: around(layers.GRU(4)), "m.weights.h5", "GRU"),
         (lambda: around(layers.Bidirectional(lstm())), "m.weights.h5", "bidirectional"),
         (skip_connection, "m.weights.h5", "add"),
-        (lambda: chain(lstm(), layers.Dense(SIZE), shape=(5, 1)), "m.keras", "as one number"),
+        (attends, "m.keras", "'Attention' is attention"),
+        (attends, "m.weights.h5", "is attention"),
     ],
 )
 def test_a_file_is_refused_by_name(build, name, cause, tmp_path):
@@ -236,7 +242,7 @@ def test_a_file_is_refused_by_name(build, name, cause, tmp_path):
 @pytest.mark.parametrize(
     ("attribute", "value", "cause"),
     [
-        ("keras_version", "2.2.4-tf", "hard sigmoid"),
+        ("keras_version", "1.2.2", "Keras 1 wrote it"),
         ("layer_names", ["embedding", "z", "scale", "a", "dense"], "what the layer 'scale'"),
     ],
 )

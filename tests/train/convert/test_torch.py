@@ -100,7 +100,7 @@ def test_a_training_checkpoint_with_its_characters(zipped, read):
         "net": model.state_dict(),
     }
     source = read(stored, _use_new_zipfile_serialization=zipped)
-    assert source.vocabularies == (tuple("zebra \n"),)
+    assert tuple("zebra \n") in source.vocabularies
     assert source.weights.widths == (4, 4)
 
 
@@ -130,6 +130,9 @@ def test_tied_weights(bias, read, last_step):
         (usual(norm=nn.LayerNorm(4)), "'norm.weight'"),
         (usual(norm=nn.RMSNorm(4)), "'norm'"),
         (usual(norm=nn.BatchNorm1d(4)), "'norm"),
+        (usual(mix=nn.MultiheadAttention(4, 2)), "is attention"),
+        (usual(attn=nn.Linear(4, 1)), "is attention"),
+        (usual(rnn=nn.TransformerEncoderLayer(4, 2, 4)), "is attention"),
         (usual(hidden=nn.Linear(4, 4)), "2 dense layers"),
         (usual(hidden=nn.Linear(4, 4, bias=False)), "2 embeddings"),
         (usual(start=nn.ParameterDict({"h0": torch.ones(2, 4)})), "'start.h0'"),

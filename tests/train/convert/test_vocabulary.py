@@ -5,9 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.errors import InputError
-from train.convert.vocabulary import alphabet_of, choose, read_as_tutorials_do, read_vocabulary
+from train.convert.special_tokens import with_alphabet
+from train.convert.vocabulary import fitting, of_corpus, read_as_tutorials_do, read_vocabularies
+from train.initial import random_weights
+from train.sizing import Shape
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
+
+
+def alphabet_of(tokens):
+    return with_alphabet(random_weights(Shape((2,), 2), len(tokens), 0), tokens)[0].alphabet
 
 
 @quick
@@ -17,17 +24,17 @@ def test_a_list_and_both_maps_mean_the_same(tmp_path_factory, characters):
     numbered = sorted(enumerate(characters), key=lambda pair: pair[1])
     for spelling in (characters, dict(numbered), {char: token for token, char in numbered}):
         path.write_text(json.dumps(spelling))
-        assert read_vocabulary(path) == tuple(characters)
+        assert read_vocabularies(path) == [tuple(characters)]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"a": 1, "b": 2}', "no character for token 0"),
+        ('{"a": 2, "b": 3}', "no character for token 1"),
         ('{"a": 0, "b": 0}', "no character for token 1"),
-        ('["<pad>", "a"]', "'<pad>'"),
+        ('["<pad>", "the", "a"]', "'the'"),
         ('["a", "a"]', "twice"),
-        ('[["a"], "b"]', "not one character"),
+        ('[["a"], "b", "c"]', "not one character"),
         ("7", "neither"),
         ("abc", "not JSON"),
         ("[" * 100_000, "not JSON"),
@@ -37,7 +44,7 @@ def test_a_list_and_both_maps_mean_the_same(tmp_path_factory, characters):
 def test_a_bad_vocabulary_is_refused(text, cause, tmp_path):
     (tmp_path / "v.json").write_text(text)
     with pytest.raises(InputError, match=cause):
-        read_vocabulary(tmp_path / "v.json")
+        read_vocabularies(tmp_path / "v.json")
 
 
 @quick
@@ -47,7 +54,9 @@ def test_a_bad_vocabulary_is_refused(text, cause, tmp_path):
 def test_a_corpus_reads_as_with_open(tmp_path_factory, text, encoding):
     path = tmp_path_factory.getbasetemp() / "corpus.txt"
     path.write_bytes(text.encode(encoding))
-    assert read_as_tutorials_do(path, encoding) == path.read_text(encoding)
+    read = read_as_tutorials_do(path, encoding)
+    assert read == path.read_bytes().decode(encoding)
+    assert of_corpus(read)[0] == tuple(sorted(set(path.read_text(encoding))))
 
 
 @pytest.mark.parametrize(
@@ -74,13 +83,12 @@ def test_special_tokens_are_found_where_they_lie():
 
 def test_choosing_never_guesses():
     abc, cab = tuple("abc"), tuple("cab")
-    assert choose(3, None, [tuple("xy"), cab]) == cab
-    assert choose(3, abc, [cab, abc]) == abc
+    assert fitting(3, [], [tuple("xy"), cab]) == [cab]
+    assert fitting(3, [abc], [cab, abc]) == [abc]
     for given_one, stored, cause in [
-        (None, [], "no list"),
-        (None, [abc, cab], "disagree"),
-        (abc, [cab], "differs"),
-        (tuple("ab"), [], "2 characters, but the model predicts 3"),
+        ([], [], "no list"),
+        ([], [abc, cab], "disagree"),
+        ([abc], [cab], "differs"),
     ]:
         with pytest.raises(InputError, match=cause):
-            choose(3, given_one, stored)
+            fitting(3, given_one, stored)

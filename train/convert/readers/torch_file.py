@@ -5,7 +5,6 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ import numpy as np
 import torch
 
 from runtime.alphabet import Tokens
-from runtime.errors import InputError
 from runtime.weights import Floats, Layer
 from train import checkpoint
 from train.convert.parts import (
@@ -25,14 +23,19 @@ from train.convert.parts import (
     Table,
     assemble,
     assumed_chain,
+    check_no_attention,
     in_running_order,
     lstm_layer,
+    reads_numbers,
     unsupported,
 )
-from train.convert.vocabulary import in_token_order
+from train.convert.readers.plain_pickle import HoldsCode, is_pickle, read_pickles
+from train.convert.readers.stand_ins import NUMPY
+from train.convert.vocabulary import vocabularies_in
 
 Module = dict[str, Floats]  # the tensors of one module, by attribute name
 
+_OLD_SIGNATURE = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # before zip files
 _SAVE_STATE = "Save torch.save(model.state_dict(), path), or a dict of that and plain values"
 
 
@@ -45,22 +48,28 @@ def read_torch(data: bytes) -> Source:
     parts = [_part(name, module) for name, module in modules.items() if set(module) != {"weight"}]
     bare = {name: module["weight"] for name, module in modules.items() if set(module) == {"weight"}}
     chain = in_running_order([*parts, *_bare_matrices(bare, parts)])
-    vocabularies = []
-    for value in values.values():
-        with suppress(InputError):
-            vocabularies.append(in_token_order(value))
     run = partial(_run, chain, modules)
-    found = tuple(dict.fromkeys(vocabularies))
-    return Source(assemble(chain), "PyTorch", run, assumed_chain(chain), found)
+    said = assumed_chain(chain), vocabularies_in(stored)
+    return Source(assemble(chain), "PyTorch", run, *said, reads_numbers=reads_numbers(chain))
 
 
 def _load(data: bytes) -> Any:
+    if is_pickle(data) and _OLD_SIGNATURE not in data[:32]:
+        try:
+            read_pickles(data)
+        except HoldsCode as error:
+            raise Refusal(f"{error}. {_SAVE_STATE}; in Keras, call model.save") from None
+        raise Refusal(
+            "it is a pickle of plain data, and neither a Keras nor a PyTorch file. If it is the "
+            "vocabulary, give it with --vocabulary"
+        )
+    stand_ins: list[Any] = [(stand_in, name) for name, stand_in in NUMPY.items()]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(stand_ins):
             return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler lets errors of any type through
         if named := re.search(r"GLOBAL ([\w.]+)", str(error)):
-            cause = f"it holds a pickled {named[1]}, and loading that could run code"
+            cause = str(HoldsCode(named[1]))
         elif "TorchScript" in str(error):
             cause = "it is a TorchScript program, which is code"
         else:
@@ -85,6 +94,8 @@ def _state_dict(values: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         for path, value in values.items()
         if isinstance(value, Mapping)
     }
+    for held in found.values():
+        check_no_attention(key for key in held if isinstance(key, str))
     found = {path: held for path, held in found.items() if "weight_hh" in str(list(held))}
     if not found:
         raise Refusal(f"it holds no nn.LSTM or nn.LSTMCell. {_SAVE_STATE}")
@@ -166,7 +177,9 @@ def _bare_matrices(bare: Mapping[str, Floats], others: Sequence[Part]) -> list[P
 def _run(chain: Sequence[Part], modules: Mapping[str, Module], tokens: Tokens) -> Floats:
     """Logits from PyTorch's own layers, filled with the file's tensors as they are stored."""
     values = torch.from_numpy(tokens).long()
-    if isinstance(chain[0], Stack):
+    if reads_numbers(chain):
+        values = values[..., None] / len(modules[chain[-1].name]["weight"])
+    elif isinstance(chain[0], Stack):
         values = torch.nn.functional.one_hot(values, chain[0].reads).float()
     for part in chain:
         state = {name: torch.from_numpy(array) for name, array in modules[part.name].items()}

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from train.convert.hdf5 import Contents
-from train.convert.keras_config import PASS_THROUGH, SOFTMAX_CARRIERS
 from train.convert.parts import (
     Dense,
     Part,
     Refusal,
     Stack,
     Table,
+    check_no_attention,
     lstm_layer,
     numbers_in,
     unsupported,
 )
+from train.convert.readers.hdf5 import Contents
+from train.convert.readers.keras_config import PASS_THROUGH, SOFTMAX_CARRIERS
 
+KERAS_1 = "Keras 1 wrote it. Load it in Keras 2, which reads that layout, and save it again"
 _SAVE_WHOLE = "Load the weights into their model and save it whole, with model.save"
 
 # The newer layout names each layer after its class: layers/lstm, layers/lstm_1, ...
@@ -46,6 +48,8 @@ def legacy_parts(contents: Contents, root: str, described: bool) -> tuple[list[P
     names = attributes["layer_names"]
     if contents.groups.get(f"{root}top_level_model_weights", {}).get("weight_names"):
         raise unsupported("top_level_model_weights", "a weight outside any layer")
+    if not described:
+        check_no_attention(names)
     parts = []
     ordered = True
     for name in names:
@@ -61,8 +65,6 @@ def legacy_parts(contents: Contents, root: str, described: bool) -> tuple[list[P
         ordered &= all(owner.startswith((name, "sequential")) for owner in owners)
         if not owners and not described:
             _check_weightless(name, is_last=name == names[-1])
-    if not described:
-        _check_default_gates(attributes.get("keras_version", ["1"])[0])
     return parts, ordered
 
 
@@ -76,6 +78,7 @@ def modern_parts(contents: Contents, described: bool) -> tuple[list[Part], bool]
         if not _NOT_WEIGHTS.search(owner):
             owners[owner.lstrip("/")][int(index)] = array
     if not described:
+        check_no_attention(contents.groups)
         _check_classes(list(contents.groups))
     # Only a subclassed model stores layers under the names of its attributes.
     ordered = all(map(_BY_CLASS.match, owners))
@@ -105,6 +108,8 @@ def _part(name: str, stored: Sequence[NDArray[Any]], is_table: bool, numbered: b
                 f"{name!r} is a CuDNNLSTM. Load the weights into plain LSTM layers with "
                 "recurrent_activation='sigmoid', and save that model"
             )
+        case [2, 2, 1, 2, 2, 1, *_]:  # three arrays for each gate
+            raise Refusal(KERAS_1)
         case [2, 2] | [2, 2, _]:
             return Stack(name, (lstm_layer(name, arrays[0].T, arrays[1].T, arrays[2:]),), numbered)
     raise unsupported(name or "vars", "neither an embedding, an LSTM nor a dense layer")
@@ -123,12 +128,3 @@ def _check_weightless(name: str, is_last: bool) -> None:
     harmless = "input|drop|noise" + ("|activation|softmax" if is_last else "")
     if not re.search(harmless, name, re.IGNORECASE):
         raise Refusal(f"it does not say what the layer {name!r} computes. {_SAVE_WHOLE}")
-
-
-def _check_default_gates(version: str) -> None:
-    # TensorFlow 1.15 and 2.0 both write "2.2.4-tf", and differ in this default.
-    if numbers_in(version)[:2] < [2, 3]:
-        raise Refusal(
-            f"it holds weights only, from Keras {version}, whose LSTM may default to the hard "
-            f"sigmoid. {_SAVE_WHOLE}"
-        )

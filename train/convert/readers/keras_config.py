@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from train.convert.parts import SUPPORTED, Refusal, unsupported
+from train.convert.parts import SUPPORTED, Refusal, check_no_attention, unsupported
 
 PASS_THROUGH = (  # these change nothing once training is over
     "ActivityRegularization",
@@ -21,8 +21,8 @@ SOFTMAX_CARRIERS = ("Activation", "Softmax")
 
 # For each layer with weights, the options that we can represent at one value only.
 _REQUIRED: dict[str, dict[str, Any]] = {
-    "Embedding": {"mask_zero": False},
-    "LSTM": {"activation": "tanh", "recurrent_activation": "sigmoid", "go_backwards": False},
+    "Embedding": {},
+    "LSTM": {"activation": "tanh", "go_backwards": False},
     "Dense": {},
 }
 
@@ -39,6 +39,7 @@ def describe(model: dict[str, Any]) -> Description | None:
     entries = config if isinstance(config, list) else config.get("layers")  # a list before 2.2.3
     if model["class_name"] not in ("Sequential", "Functional", "Model") or entries is None:
         return None
+    check_no_attention(entry["class_name"] for entry in entries)
     layers = []
     softmax_seen = False
     for entry in entries:
@@ -53,11 +54,17 @@ def describe(model: dict[str, Any]) -> Description | None:
         if kind in _REQUIRED:
             _check_options(name, options, _REQUIRED[kind])
             layers.append((kind, options))
+        if kind == "LSTM" and not has_hard_gates(options):
+            _check_options(name, options, {"recurrent_activation": "sigmoid"})
         if kind in ("Dense", *SOFTMAX_CARRIERS):
             softmax_seen = _is_softmax(name, kind, options)
     if model["class_name"] != "Sequential":
         _check_wiring(entries, config["output_layers"])
     return Description(tuple(layers), _window(entries[0]["config"]))
+
+
+def has_hard_gates(options: dict[str, Any]) -> bool:
+    return bool(options["recurrent_activation"] == "hard_sigmoid")
 
 
 def _class_and_options(entry: dict[str, Any]) -> tuple[str, dict[str, Any]]:
