@@ -161,7 +161,7 @@ def test_a_mistake_gets_one_message_and_loses_nothing(
     output, tokens = tmp_path / "lm.onnx", tmp_path / "tokens.txt"
     output.write_text("earlier")
     tokens.write_text(content, "utf-8")
-    given = [untrained(characters=LETTERS), "-o", output, "--tokens", tokens]
+    given = [untrained(characters=LETTERS), "-o", output, "--tokens", tokens, "--overwrite"]
     assert main([*map(str, given), "--target", "sherpa-onnx", *options]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and output.read_text() == "earlier"
