@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from export.builders import arena
 from export.builders.flatbuffer import operator_names, parse
+from export.vela import fast_memory_bytes
 from runtime.manifest import Manifest
 
 MARK = "/* Written by charlstm. The next export replaces this file. */\n"
@@ -20,6 +21,10 @@ _HEADER = """\
 
 #define CHARLSTM_MODEL_BYTES {model_bytes}
 #define CHARLSTM_ARENA_BYTES {arena_bytes} /* for TFLite Micro; align it to 16 bytes */
+
+/* An Ethos-U NPU's dedicated SRAM: a buffer apart from the arena, aligned to 16 bytes, for the
+   fast_memory of ethosu_init. 0 where the model needs none. */
+#define CHARLSTM_FAST_MEMORY_BYTES {fast_bytes}
 
 /* The methods to call on a MicroMutableOpResolver<CHARLSTM_OP_COUNT>. */
 #define CHARLSTM_OP_COUNT {op_count}
@@ -81,6 +86,7 @@ def c_sources(content: bytes, manifest: Manifest) -> tuple[str, str]:
     header = MARK + _HEADER.format(
         model_bytes=len(content),
         arena_bytes=arena.required_bytes(model),
+        fast_bytes=fast_memory_bytes(model),
         op_count=len(ops),
         ops=" ".join(f"X(Add{name})" for name in ops),
         vocabulary_size=len(alphabet),

@@ -2,17 +2,21 @@
 
 import configparser
 import csv
+import struct
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from importlib import import_module, resources
 from pathlib import Path
+from typing import Any
 
 from runtime.errors import EngineError, InputError
 from runtime.files import PathLike, read_text
 
 _NPU_OPERATOR = "ethos-u"
+_SCRATCH, _FAST_SCRATCH = 2, 3  # among that operator's inputs, after its commands and weights
+_CACHE_LINE = 32  # of a Cortex-M, and a multiple of the 16 bytes that the NPU needs
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,27 @@ class Compiled:
     system: str
     seconds: float  # this and the rest are Vela's estimates for one step
     kibibytes: dict[str, float]  # by the memory that holds them
+    fast_bytes: int
 
     @property
     def estimates(self) -> str:
         memories = (f"{size:,.1f} KiB of {name}" for name, size in self.kibibytes.items() if size)
+        fast = f"\nGive ethosu_init {self.fast_bytes:,} bytes of fast memory, apart from the arena"
         return (
             f"100% of the operators are on the NPU: {self.system}\n"
             f"Vela's estimates: {self.seconds * 1000:.2f} ms a character, {', '.join(memories)}"
-        )
+        ) + (fast if self.fast_bytes else "")
+
+
+def fast_memory_bytes(model: Any) -> int:
+    """What a parsed file needs of the NPU's dedicated SRAM: 0 unless it was compiled for that."""
+    from export.builders.flatbuffer import operator_names
+
+    graph = model.subgraphs[0]
+    inputs = graph.operators[0].inputs
+    if operator_names(model) != [_NPU_OPERATOR] or inputs[_FAST_SCRATCH] == inputs[_SCRATCH]:
+        return 0
+    return int(graph.tensors[inputs[_FAST_SCRATCH]].shape[0])
 
 
 def compile_for(npu: Npu, content: bytes) -> Compiled:
@@ -85,8 +102,9 @@ def compile_for(npu: Npu, content: bytes) -> Compiled:
     def used(memory: str) -> float:
         return float(row[f"{memory}_memory_used"])
 
+    fast_bytes = fast_memory_bytes(parse(compiled))
     return Compiled(
-        compiled,
+        _with_fast_scratch_apart(compiled) if fast_bytes else compiled,
         f"{npu.accelerator} at {float(row['core_clock']) / 1e6:,.0f} MHz, "
         f"{row['system_config']}, {row['memory_mode']}",
         float(row["inference_time"]),
@@ -95,7 +113,27 @@ def compile_for(npu: Npu, content: bytes) -> Compiled:
             "DRAM": used("dram"),
             "flash": used("on_chip_flash") + used("off_chip_flash"),
         },
+        fast_bytes,
     )
+
+
+def _with_fast_scratch_apart(compiled: bytes) -> bytes:
+    """Move `scratch_fast` to the end of the arena's plan.
+
+    Vela puts it over h, c and the logits, and counts on the driver to move it into fast memory.
+    A driver that was given none would overwrite them, with no error.
+    """
+    from export.builders import arena
+    from export.builders.flatbuffer import parse
+
+    model = parse(compiled)
+    graph, offsets = model.subgraphs[0], arena.offsets(model)
+    scratch, fast = graph.operators[0].inputs[[_SCRATCH, _FAST_SCRATCH]]
+    end = offsets[scratch] + int(graph.tensors[scratch].shape[0])  # the ports lie inside it
+    layout = struct.Struct(f"<{len(offsets) + 1}i")
+    before, after = compiled.split(layout.pack(len(offsets), *offsets))
+    offsets[fast] = -(-end // _CACHE_LINE) * _CACHE_LINE
+    return before + layout.pack(len(offsets), *offsets) + after
 
 
 def _run(npu: Npu, folder: Path) -> None:

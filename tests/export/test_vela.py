@@ -58,6 +58,16 @@ def test_every_operator_is_on_the_npu(untrained, exported, shape, activations, a
     compiled = parse(compile_for(Npu(accelerator), path.read_bytes()).content)
     assert operator_names(compiled) == ["ethos-u"]
     assert ports(compiled) == ports(parse(path.read_bytes()))
+    tensors = zip(compiled.subgraphs[0].tensors, arena.offsets(compiled), strict=True)
+    spans = {
+        t.name: (at, at + np.prod(t.shape) * np.dtype(arena.TYPES[t.type]).itemsize)
+        for t, at in tensors
+        if at >= 0
+    }
+    if accelerator != "ethos-u55-128":
+        begin, end = spans.pop(b"scratch_fast")
+        assert begin % 16 == 0 and end < arena.required_bytes(compiled)
+        assert all(other_end <= begin for _, other_end in spans.values())
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
@@ -102,12 +112,24 @@ def test_the_command_writes_something_to_flash(untrained, tmp_path, capsys, monk
     assert 0 < flash * 1024 < len(compiled)
     assert 0 < sram * 1024 < int(re.search(r"ARENA_BYTES (\d+)", header)[1])
     assert "CHARLSTM_OPS(X) X(AddEthosU)\n" in header
+    assert "#define CHARLSTM_FAST_MEMORY_BYTES 0\n" in header
     assert "typedef int16_t charlstm_token;" in header
     strict = "-std=c99 -Wall -Wextra -pedantic -Werror"
     subprocess.run(f"cc {strict} -shared -fPIC m.c -o m.so".split(), check=True)
     library = ctypes.CDLL(str(tmp_path / "m.so"))
     assert bytes((ctypes.c_char * len(compiled)).in_dll(library, "charlstm_model")) == compiled
     assert len(Generator("m.tflite").generate("a", 5)) == 5
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u65-256", "ethos-u85-256"])
+def test_the_header_gives_the_fast_memory(untrained, tmp_path, capsys, accelerator):
+    assert (
+        main([str(untrained()), f"--output={tmp_path}/m.tflite", "--accelerator", accelerator]) == 0
+    )
+    tensors = parse((tmp_path / "m_vela.tflite").read_bytes()).subgraphs[0].tensors
+    (size,) = next(tensor.shape for tensor in tensors if tensor.name == b"scratch_fast")
+    assert f"#define CHARLSTM_FAST_MEMORY_BYTES {size}\n" in (tmp_path / "m.h").read_text()
+    assert f"ethosu_init {size:,} bytes of fast memory" in capsys.readouterr().out
 
 
 def test_without_an_accelerator_it_writes_the_input_for_vela(untrained, tmp_path, capsys):
@@ -132,7 +154,8 @@ def test_a_mistake_gets_one_message_and_loses_nothing(
     untrained, tmp_path, capsys, options, message
 ):
     (tmp_path / "m.tflite").write_bytes(b"earlier")
-    assert main([str(untrained()), "-o", str(tmp_path / "m.tflite"), *options.split()]) == 1
+    output = [f"--output={tmp_path}/m.tflite", "--overwrite"]
+    assert main([str(untrained()), *output, *options.split()]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
