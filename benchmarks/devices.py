@@ -95,13 +95,14 @@ def on_gpu(trial: Trial) -> Result:
     return Result(trial.size, verdict["long_run"]["loss_change"], "not measured", evidence)
 
 
-def by_checker(target: str, trial: Trial) -> Result:
-    from tests.export.test_targets import CHECKERS, with_shapes
+def by_rules(target: str, trial: Trial) -> Result:
+    from tests.export.test_targets import refused
 
-    found = CHECKERS[target](with_shapes(trial.model))
+    if ops := refused(trial.model, target):
+        raise SystemExit(f"{target} would leave {', '.join(ops)} on the CPU")
     return trial.on_host(
-        f"**not tried** on a phone: the checker puts {found.num_supported_nodes} of "
-        f"{found.num_nodes} nodes in {found.num_partitions} partition; loss on the host"
+        "**not tried** on a phone: every node meets the rules in the provider's source; "
+        "loss on the host"
     )
 
 
@@ -152,7 +153,7 @@ def by_vela(npu: str, trial: Trial) -> Result:
 ROWS: list[tuple[str, str, Callable[[Trial], Result]]] = [
     *(("mobile-cpu", form, on_arm) for form in ("tflite", "onnx", "native")),
     *(("gpu", form, on_gpu) for form in ("tflite", "onnx")),
-    *((target, "onnx", partial(by_checker, target)) for target in ("nnapi", "coreml")),
+    *((target, "onnx", partial(by_rules, target)) for target in ("nnapi", "coreml")),
     *(("web", form, in_browser) for form in ("tflite", "onnx")),
     *(("micro", form, on_micro) for form in ("tflite", "tflite --activations int16")),
     *(

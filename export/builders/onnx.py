@@ -64,12 +64,13 @@ class OnnxBuilder:
     def dense(
         self, x: str, dense: Dense, kinds: Sequence[Kind], plus: str | None = None
     ) -> list[str]:
-        addend = plus or self.constant(dense.bias)
-        if dense.bits == 32:
-            y = self.op("Gemm", x, self.constant(dense.values), addend, transB=1)
-        else:
-            y = self.op("Add", self._integer_product(x, dense), addend)
+        y = self.product(x, dense, plus or self.constant(dense.bias))
         return self.split(y, [len(dense.bias) // len(kinds)] * len(kinds))
+
+    def product(self, x: str, dense: Dense, addend: str) -> str:
+        if dense.bits == 32:
+            return self.op("Gemm", x, self.constant(dense.values), addend, transB=1)
+        return self.op("Add", self._integer_product(x, dense), addend)
 
     def _integer_product(self, x: str, dense: Dense) -> str:
         integers, _, zero = self.quantize(x)
@@ -123,8 +124,17 @@ class OnnxBuilder:
         return self.op("Tanh", x)
 
 
+class _CoreMlBuilder(OnnxBuilder):
+    """Core ML's provider takes a Gemm only if what it adds is a constant."""
+
+    def product(self, x: str, dense: Dense, addend: str) -> str:
+        if any(addend == constant.name for constant in self.constants):
+            return super().product(x, dense, addend)
+        return self.op("Add", self.op("Gemm", x, self.constant(dense.values), transB=1), addend)
+
+
 def serialize(packed: Packed, recipe: Recipe, manifest: Manifest) -> bytes:
-    builder = OnnxBuilder()
+    builder = _CoreMlBuilder() if recipe.target == "coreml" else OnnxBuilder()
     build_step(builder, packed)
     return to_file(to_graph(builder, manifest), manifest)
 

@@ -18,7 +18,10 @@ from runtime.manifest import INPUTS, OUTPUTS
 from runtime.model_file import ModelFile
 
 _GPUS = ("cuda", "dml", "migraphx", "coreml", "webgpu")  # what "gpu" means, the best first
-_PROVIDER_OPTIONS = {"cuda": {"use_tf32": "0"}}  # TF32 is too coarse for parity
+_PROVIDER_OPTIONS = {
+    "cuda": {"use_tf32": "0"},  # TF32 is too coarse for parity
+    "coreml": {"ModelFormat": "MLProgram"},  # its default, NeuralNetwork, takes no 2-D Concat
+}
 _REMOTE = "azure"  # part of every build, and no device
 
 

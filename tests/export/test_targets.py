@@ -1,18 +1,89 @@
-"""The phone targets of .onnx files, judged by ONNX Runtime's own mobile checker."""
+"""The phone targets of .onnx files, against the rules of ONNX Runtime's providers.
 
+Neither provider runs on Linux, and ONNX Runtime's mobile checker looks at op names only. These
+rules are what each op's builder asks in onnxruntime/core/providers/{coreml,nnapi}. They apply to
+the graph after the basic optimizations, which is the one that a provider is offered.
+"""
+
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnxruntime.tools.mobile_helpers import usability_checker
+from onnx import TensorProto, helper
 
 from export.recipes import choose_recipe
-from runtime.errors import InputError
+from runtime import Generator
+from runtime.errors import EngineError, InputError
 
-CHECKERS = {
-    "nnapi": lambda model: usability_checker.check_nnapi_partitions(model, True),
-    "coreml": lambda model: usability_checker.check_coreml_partitions(
-        model, True, "coreml_supported_neuralnetwork_ops.md"
-    ),
+
+def plain_gemm(node):
+    return not node.attributes.keys() & {"transA", "alpha", "beta"} and node.constant[1]
+
+
+def even_split(node):
+    return len(node.shapes) == 1 and node.shapes[0][node.attributes["axis"]] % node.outputs == 0
+
+
+SHARED = {
+    **dict.fromkeys(["Add", "Mul", "Sigmoid", "Tanh"], lambda node: True),
+    "Slice": lambda node: all(node.constant[1:]),
+    "Split": even_split,
 }
+ML_PROGRAM = SHARED | {
+    "Concat": lambda node: len(node.shapes) > 1,
+    "Gather": lambda node: len(node.shapes[1]) > 0,
+    "Gemm": lambda node: plain_gemm(node) and all(node.constant[2:]),
+}
+RULES = {
+    "coreml": ML_PROGRAM,
+    "coreml, NeuralNetwork": ML_PROGRAM | {"Concat": lambda node: len(node.shapes[0]) == 4},
+    "nnapi": SHARED
+    | {
+        "Concat": lambda node: len(node.shapes[0]) <= 4,
+        "Gather": lambda node: node.constant[1] or node.types[1] == TensorProto.INT32,
+        "Gemm": lambda node: plain_gemm(node) and all(s[:-1] in ([], [1]) for s in node.shapes[2:]),
+    },
+}
+DEFAULTS = {"transA": 0, "alpha": 1, "beta": 1}
+
+
+def refused(path, provider):
+    """The op of each node that the provider would leave to the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = offered = str(Path(folder, "offered.onnx"))
+        onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        graph = onnx.shape_inference.infer_shapes(onnx.load(offered)).graph
+    constants = {tensor.name: (tensor.data_type, list(tensor.dims)) for tensor in graph.initializer}
+    tensors = constants | {
+        value.name: (kind.elem_type, [dim.dim_value for dim in kind.shape.dim])  # 0 where free
+        for value in (*graph.input, *graph.value_info, *graph.output)
+        for kind in [value.type.tensor_type]
+    }
+
+    def is_taken(node):
+        types, shapes = zip(*(tensors[name] for name in node.input), strict=True)
+        given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        described = SimpleNamespace(
+            attributes={name: v for name, v in given.items() if v != DEFAULTS.get(name)},
+            constant=[name in constants for name in node.input],
+            types=types,
+            shapes=shapes,
+            outputs=len(node.output),
+        )
+        largest = np.inf if provider == "nnapi" else 16_384
+        fits = all(0 < size <= largest for shape in shapes for size in shape)
+        rule = RULES[provider].get(node.op_type)
+        return fits and types[0] == TensorProto.FLOAT and rule and rule(described)
+
+    return [node.op_type for node in graph.node if not is_taken(node)]
+
+
 SHAPES = {
     "two layers": {},
     "one layer": {"widths": (16,)},
@@ -22,30 +93,39 @@ SHAPES = {
 }
 
 
-def with_shapes(path):
-    return onnx.shape_inference.infer_shapes(onnx.load(path))
-
-
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("target", CHECKERS)
-def test_every_node_is_in_one_partition(exported, untrained, target, shape):
-    model = with_shapes(exported(untrained(**SHAPES[shape]), ".onnx", target=target))
-    found = CHECKERS[target](model)
-    assert (found.num_supported_nodes, found.num_partitions) == (len(model.graph.node), 1)
+@pytest.mark.parametrize("target", ["coreml", "nnapi"])
+def test_the_provider_takes_every_node(exported, untrained, target, shape):
+    checkpoint = untrained(**SHAPES[shape])
+    path = exported(checkpoint, ".onnx", target=target)
+    assert refused(path, target) == []
+    usual = Generator(exported(checkpoint, ".onnx"))
+    np.testing.assert_allclose(Generator(path).score("abcab"), usual.score("abcab"), atol=1e-5)
 
 
-def test_nnapi_gets_no_uneven_split(exported, untrained):
-    """A limit that NNAPI's list of ops states, and that the checker does not look at."""
-    model = onnx.load(exported(untrained(**SHAPES["unequal widths"]), ".onnx", target="nnapi"))
-    splits = [node for node in model.graph.node if node.op_type == "Split"]
-    assert splits and all(len(node.input) == 1 for node in splits)
+def test_core_ml_takes_no_gemm_that_adds_a_computed_row(exported, untrained):
+    """NNAPI's file has that Gemm, as the usual one does, where it saves an op."""
+    assert refused(exported(untrained(embedding=0), ".onnx", target="nnapi"), "coreml") == ["Gemm"]
 
 
-@pytest.mark.parametrize("target", CHECKERS)
+def test_core_ml_is_asked_for_the_format_that_takes_the_graph(exported, untrained, monkeypatch):
+    path = exported(untrained(), ".onnx", target="coreml")
+    assert set(refused(path, "coreml, NeuralNetwork")) == {"Concat"}
+    asked = []
+
+    def session(content, options, providers, **_):
+        asked.append(providers[0])
+        raise RuntimeError("not a Mac")
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CoreMLExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    with pytest.raises(EngineError):
+        Generator(path, device="coreml")
+    assert asked == [("CoreMLExecutionProvider", {"ModelFormat": "MLProgram"})]
+
+
+@pytest.mark.parametrize("target", ["coreml", "nnapi"])
 def test_what_these_targets_forbid_would_not_fit(exported, untrained, target):
-    free_batch = CHECKERS[target](with_shapes(exported(untrained(), ".onnx", "float32")))
-    int8 = CHECKERS[target](with_shapes(exported(untrained(), ".onnx", "int8")))
-    assert free_batch.nodes_unsupported_due_to_dynamic_input
-    assert "ai.onnx:MatMulInteger" in int8.unsupported_ops
+    assert "MatMulInteger" in refused(exported(untrained(), ".onnx", "int8"), target)
     with pytest.raises(InputError, match="Choose float32"):
         choose_recipe(".onnx", "int8", target=target)
