@@ -25,7 +25,7 @@ from runtime.model_file import ModelFile
 from runtime.options import OptionFields, Options, characters_of
 from runtime.pieces import LONG_PIECE, Piece, join, own_scores
 from runtime.reference import Step, log_softmax
-from runtime.state import State
+from runtime.state import State, states_of
 from runtime.weights import Floats, Weights
 
 DEFAULT_LENGTH = 500
@@ -212,7 +212,7 @@ class Generator:
         for state, text in zip(states, texts, strict=True):
             piece = join(manifest.alphabet, checked_state(manifest, state), checked_text(text))
             pieces.append(piece)
-            is_long |= piece.rewind is not None and len(piece.rewind[-1]) > LONG_PIECE
+            is_long |= len(piece.rewind[-1]) > LONG_PIECE if piece.rewind else bool(text)
         if is_long:
             cuts = list(zip(states, texts, map(last_boundary, texts), strict=True))
             heads = [join(manifest.alphabet, state, text[:cut]) for state, text, cut in cuts]
@@ -224,12 +224,10 @@ class Generator:
 
     def _states_after(self, pieces: Sequence[Piece]) -> list[State]:
         after = [piece.start for piece in pieces]
-        for rows, (log_probs, h, c), _ in self._batches(pieces, scoring=False):
-            for place, row in enumerate(rows):
-                after[row] = State(h[place], c[place], log_probs[place], self.manifest.model_id)
-                # Endless marks on one letter would make each feed slower than the last.
-                if (rewind := pieces[row].rewind) and len(rewind[-1]) <= 2 * LONG_PIECE:
-                    vars(after[row])["rewind"] = rewind
+        for rows, batch, _ in self._batches(pieces, scoring=False):
+            states = states_of(batch, self.manifest.model_id, [pieces[row].rewind for row in rows])
+            for row, state in zip(rows, states, strict=True):
+                after[row] = state
         return after
 
     def _following(self, state: State | None, texts: Iterable[str]) -> list[Piece]:

@@ -14,6 +14,7 @@ from runtime.weights import Floats
 
 # Of a longer piece, a state remembers the last character alone. That costs a second call.
 LONG_PIECE = 1024
+_MOST_KEPT = 2 * LONG_PIECE
 
 
 class Piece(NamedTuple):
@@ -28,12 +29,15 @@ def join(alphabet: Alphabet, state: State, text: str) -> Piece:
     if not text:
         return Piece(state, text, rewind)
     if rewind is None or not joins_previous(rewind[-1][-1], text[0]):
-        return Piece(state, text, (state.h, state.c, state.log_probs, text))
+        rewind = (state.h, state.c, state.log_probs, text) if len(text) <= _MOST_KEPT else None
+        return Piece(state, text, rewind)
     h, c, log_probs, before = rewind
     both, normalize = before + text, alphabet.normalize
+    # Endless marks on one letter would make each feed slower than the last.
+    rewind = (h, c, log_probs, both) if len(both) <= _MOST_KEPT else None
     if normalize(both) == normalize(before) + normalize(text):  # as with most vowel signs
-        return Piece(state, text, (h, c, log_probs, both))
-    return Piece(State(h, c, log_probs, state.model_id), both, (h, c, log_probs, both), before)
+        return Piece(state, text, rewind)
+    return Piece(State(h, c, log_probs, state.model_id), both, rewind, before)
 
 
 def own_scores(alphabet: Alphabet, piece: Piece, scores: Floats, withdrawn: Floats) -> Floats:

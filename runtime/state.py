@@ -2,12 +2,14 @@
 
 import struct
 import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from runtime.errors import InputError
+from runtime.reference import Step
 from runtime.weights import Floats
 
 _MAGIC = b"charlstm state\0\0"
@@ -34,11 +36,11 @@ class State:
         vectors = all(getattr(part, "ndim", 0) == 1 and part.dtype.kind == "f" for part in parts)
         if not vectors or len(self.h) != len(self.c):
             raise InputError("h, c and log_probs must be float vectors, h and c of one length")
+        self._hold(_finite(np.concatenate(parts, dtype=np.float32)), len(self.h))
+
+    def _hold(self, values: Floats, size: int) -> None:
         # Backed by bytes: a copy that nobody can make writable again.
-        values = np.frombuffer(np.concatenate(parts, dtype=np.float32).tobytes(), np.float32)
-        if not np.isfinite(values).all():
-            raise InputError("the state holds NaN or infinity")
-        size = len(self.h)
+        values = np.frombuffer(values.tobytes(), np.float32)
         vars(self).update(h=values[:size], c=values[size : 2 * size], log_probs=values[2 * size :])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,3 +71,20 @@ class State:
         values = np.frombuffer(content, "<f4", offset=_HEADER.size)
         h, c, log_probs = np.split(values, [size, 2 * size])
         return cls(h, c, log_probs, model_id.rstrip(b"\0").decode(errors="replace"))
+
+
+def states_of(batch: Step, model_id: str, rewinds: Iterable[Rewind | None]) -> Iterator[State]:
+    """A state for each row of an engine's log-probabilities, h and c, checked all at once."""
+    log_probs, h, c = batch
+    rows = _finite(np.concatenate((h, c, log_probs), 1, dtype=np.float32))
+    for values, rewind in zip(rows, rewinds, strict=True):
+        state = object.__new__(State)
+        vars(state).update(model_id=model_id, rewind=rewind)
+        state._hold(values, h.shape[1])
+        yield state
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise InputError("the state holds NaN or infinity")
+    return values
