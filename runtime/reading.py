@@ -62,13 +62,12 @@ def read(
         logits, h[rows], c[rows] = engine.read(tokens, h[rows], c[rows], every=scoring)
         after = log_softmax(logits)
         if scoring:
-            times = np.arange(end - done - 1)
+            picked = engine.manifest.alphabet.log_shares.take(tokens)
+            times, places = np.arange(end - done - 1)[:, None], np.arange(len(live))
+            picked[0] += log_probs[live, tokens[0]]
+            picked[1:] += after[times, places, tokens[1:]]
             for place, row in enumerate(live):
-                scores[row][done] = log_probs[row, tokens[0, place]]
-                scores[row][done + 1 : end] = after[times, place, tokens[1:, place]]
+                scores[row][done:end] = picked[:, place]
         log_probs[rows] = after[-1]
         done = end
-    if scoring:
-        for own, text in zip(scores, texts, strict=True):
-            own += engine.manifest.alphabet.log_shares.take(text)
     return (log_probs, h, c), scores
