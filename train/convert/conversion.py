@@ -144,10 +144,12 @@ def _vocabularies_and_text(request: Request) -> tuple[list[Vocabulary], str]:
 def _guess(
     request: Request, source: Source, given: list[Vocabulary], sample: str, window: int
 ) -> guesses.Guess:
-    if len(sample) > window:
-        guess = guesses.best(guesses.guesses(source, given, True), sample, window)
-    else:
-        guess = guesses.guesses(source, given, bool(sample))[0]
+    has_text = len(sample) > window
+    choices = guesses.guesses(source, given, has_text)
+    guess = guesses.best(choices, sample, window) if has_text else choices[0]
+    if guesses.LACKING in guess.notes:
+        raise InputError(guesses.LACKING)
+    if not has_text:
         if source.slopes_in_doubt:
             raise ModelError(
                 f"cannot convert {request.model}: it holds weights only, from a Keras whose LSTM "
@@ -209,6 +211,11 @@ def _judge(request: Request, losses: Losses, by_frequency: float, by_line: bool)
 
 def _adapt(request: Request, checkpoint: Checkpoint, text: str) -> Checkpoint:
     alphabet, cut = checkpoint.alphabet, _held_out_from(text)
+    if not (text[:cut].strip() and text[cut:].strip()):
+        raise InputError(
+            f"--adapt holds out the last tenth of the text's {len(text):,} characters, and that "
+            "or the rest is blank. Give more --text"
+        )
     if alphabet.reset is not None and alphabet.characters[alphabet.reset] != LINE_BREAK:
         # Its texts have several lines, and a model with a reset would be trained line by line.
         checkpoint = Checkpoint(checkpoint.weights, replace(alphabet, reset=None))

@@ -14,6 +14,11 @@ from train.convert.parts import Source, numbered
 from train.convert.special_tokens import role, with_alphabet
 from train.convert.vocabulary import Vocabulary
 
+LACKING = (
+    "the vocabulary is shorter than the model's, and the text shows that it lacks a character "
+    "rather than an unknown token. Give the list that it was trained with, or the whole corpus"
+)
+
 _CLEARLY_BETTER = 0.01  # nats per character
 
 
@@ -86,7 +91,8 @@ def _vocabularies(
         for tokens, how in vocabulary.completed(shorter, size)
     ]
     if has_text and not any(len(own) == size for own in source.vocabularies):
-        found += longer
+        # A rival that wins only if the gap lies among the characters, where nothing can fill it.
+        found += longer + [(tokens, LACKING) for tokens in vocabulary.with_gap(given, size)]
     if not found:
         fix = "Give the list that it was trained with, or the corpus after the same cleaning"
         if longer:

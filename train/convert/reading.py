@@ -19,6 +19,7 @@ TOLERANCE = 1e-3  # as a share of the largest logit; a misplaced weight errs by 
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
+_FOLDER_FLAG = 0x10
 _MAX_UNPACKED_BYTES = 1 << 32
 
 
@@ -64,6 +65,8 @@ def _read(name: str, data: bytes) -> Source:
             raise Refusal("it unpacks to more than 4 GB. Save the model without its optimizer")
         if damaged := archive.testzip():  # torch.load checks no CRC
             raise ValueError(f"{damaged} fails its checksum")
+        if any(e.file_size and e.external_attr & _FOLDER_FLAG for e in archive.infolist()):
+            raise ValueError("a file is marked as a folder")  # torch.load would leave it unread
         other_formats.check_names(archive.namelist())
         if "metadata.json" in archive.namelist():
             version = json.loads(archive.read("metadata.json")).get("keras_version")

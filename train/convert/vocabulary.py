@@ -139,6 +139,14 @@ def completed(tokens: Vocabulary, size: int) -> Iterator[tuple[Vocabulary, str]]
         yield (None, UNKNOWN, *tokens), "tokens 0 and 1 are padding and the unknown one"
 
 
+def with_gap(given: Sequence[Vocabulary], size: int) -> Iterator[Vocabulary]:
+    """Each that is a little short, filled up after its space: where rare signs are sorted."""
+    for tokens in given:
+        if 0 < (missing := size - len(tokens)) <= 2 and " " in tokens[:-1]:
+            cut = tokens.index(" ") + 1
+            yield (*tokens[:cut], *[None] * missing, *tokens[cut:])
+
+
 def _characters(tokens: Vocabulary) -> list[Token]:
     return [token for token in tokens if role(token) == "character"]
 

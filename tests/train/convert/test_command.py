@@ -143,6 +143,12 @@ def test_text_that_is_short_or_has_other_characters(capsys):
     assert "'中'" in capsys.readouterr().err
 
 
+def test_too_little_text_to_adapt_on():
+    Path("text.txt").write_text("a")
+    with pytest.raises(InputError, match="Give more --text"):
+        convert("with chars.pt", text="text.txt", adapt=True)
+
+
 def test_an_earlier_checkpoint_is_kept():
     Path("ckpt.pt").write_text("earlier")
     assert main(["with chars.pt"]) == main(["with chars.pt", "--overwrite"]) == 0

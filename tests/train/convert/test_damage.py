@@ -20,7 +20,11 @@ KERAS_2 = Path(__file__).with_name("keras2")
 def torch_file(path, zipped):
     torch.manual_seed(0)
     model = nn.ModuleList([nn.Embedding(7, 3), nn.LSTM(3, 4), nn.Linear(4, 7)])
-    stored = {"model": model.state_dict(), "chars": list("abcdefg")}
+    stored = {
+        "model": model.state_dict(),
+        "chars": np.array(list("abcdefg")),
+        "loss": np.float32(2),
+    }
     torch.save(stored, path, _use_new_zipfile_serialization=zipped)
     return path
 
@@ -54,6 +58,14 @@ def test_a_damaged_archive_is_refused_or_reads_the_same(framework, trials, tmp_p
     expected = read_model(original).weights.arrays()
     for source in survivors(original, tmp_path / "damaged", range(trials)):
         np.testing.assert_equal(source.weights.arrays(), expected)
+
+
+def test_a_tensor_marked_as_a_folder_is_refused(tmp_path):
+    data = bytearray(torch_file(tmp_path / "m.pt", zipped=True).read_bytes())
+    data[data.rindex(b"m/data/1") - 8] |= 0x10  # its attributes, which no checksum covers
+    (tmp_path / "m.pt").write_bytes(data)
+    with pytest.raises(ModelError, match="marked as a folder"):
+        read_model(tmp_path / "m.pt")
 
 
 def test_damaged_files_without_checksums_give_only_our_error(tmp_path, monkeypatch):

@@ -215,6 +215,14 @@ def test_a_token_that_the_code_added(place, prose, prose_file):
     assert saved.model_id == result.checkpoint.model_id
 
 
+def test_a_corpus_that_lacks_a_character_is_not_taken_for_an_added_token(prose):
+    characters = sorted(set(prose))
+    torch.save(Net(len(characters)).fit(windows(prose, characters)[0], 80).state_dict(), "model.pt")
+    Path("text.txt").write_text(prose.replace("(", ""), "utf-8")
+    with pytest.raises(InputError, match="lacks a character"):
+        convert("model.pt", vocabulary_from="text.txt", window=WINDOW)
+
+
 def generator_of(*arguments, **options):
     checkpoint = convert(*arguments, **options).checkpoint
     return Generator.from_weights(checkpoint.weights, checkpoint.alphabet)

@@ -15,7 +15,7 @@ from typing import Any
 from train.convert.parts import Refusal
 from train.convert.readers.stand_ins import NUMPY, Array, DataType, Unread, text_of
 
-MAX_STEPS = 3_000_000  # opcodes and copied elements; the largest vocabulary needs half as many
+MAX_STEPS = 2_000_000  # opcodes and copied elements; a map takes 3 a character, or 30 from NumPy
 
 _BYTES_A_STEP = 64
 _OLD_START = re.compile(rb"[(\]}]|c[\w.]+\r?\n")  # a container, or a class
