@@ -16,6 +16,7 @@ from train.outputs import History
 from train.spool import Spool
 from train.trainer import DivergedError, Trainer
 from train.validation import HeldOut
+from train.window import WindowLoss
 
 _SAMPLE = 1 << 15  # held-out characters that are scored on the way
 _WHOLE = 400_000  # and at the end; a longer held-out text is sampled evenly
@@ -40,6 +41,7 @@ class Loop:
         stored = start.training
         self._best = start.weights
         self._best_loss: float = stored.get("best_sample_loss", math.inf)
+        self._kept_step: int = stored.get("kept_step", 0)
         self._history: History = stored.get("history", [])
         self._losses: list[float] = stored.get("losses", [])  # of the steps since the last record
         self._began = began - stored.get("seconds", 0)
@@ -56,7 +58,15 @@ class Loop:
         """Train to the end of the budget. An interrupt is raised again after a save."""
         trainer = self._trainer
         layout = "{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
-        bar = tqdm(total=1.0, bar_format=layout, mininterval=1, smoothing=0.1, disable=quiet)
+        bar = tqdm(
+            total=1.0,
+            initial=budget.progress(self._seconds, trainer.epochs, trainer.steps),
+            bar_format=layout,
+            mininterval=1,
+            miniters=0,  # or tqdm waits for as much progress as it saw in its fastest second
+            smoothing=0.1,
+            disable=quiet,
+        )
         with bar, deferred_interrupts() as interrupted:
             saved_at, speed = self._seconds, math.inf
             timed_from: tuple[int, float] | None = None
@@ -96,8 +106,11 @@ class Loop:
         if loss is not None and not math.isfinite(loss):
             raise DivergedError(f"the held-out loss became {loss} at step {trainer.steps}")
         if loss is None or loss < self._best_loss:
-            self._best = trainer.averaged.model.weights()
-            self._best_loss = math.inf if loss is None else loss
+            self._keep(trainer.averaged, math.inf if loss is None else loss)
+        elif self._sample and trainer.recipe.blend:
+            blend = trainer.blended(self._best)
+            if (blend_loss := self._sample.loss(blend)) < self._best_loss:
+                self._keep(blend, blend_loss)
         record = {
             "step": trainer.steps,
             "epoch": round(trainer.epochs, 4),
@@ -108,15 +121,18 @@ class Loop:
         self._history.append(record)
         self._losses = []
 
+    def _keep(self, scorer: WindowLoss, loss: float) -> None:
+        self._best, self._best_loss = scorer.model.weights(), loss
+        self._kept_step = self._trainer.steps
+
     def _closing_work(self) -> int:
         return sum(part.work for part in (self._sample, self._whole) if part)
 
     def _final_loss(self) -> dict[str, Any]:
         if self._whole is None:
-            return {"loss": None, "loss_characters": 0, "kept_step": self._trainer.steps}
+            return {"loss": None, "loss_characters": 0}
         loss = self._whole.loss(self._trainer.scorer(self._best))
-        best = min(self._history, key=lambda record: record["val_loss"])
-        return {"loss": loss, "loss_characters": self._whole.characters, "kept_step": best["step"]}
+        return {"loss": loss, "loss_characters": self._whole.characters}
 
     def _checkpoint(self, **results: Any) -> Checkpoint:
         # Until a validation has chosen, the latest weights are the best guess.
@@ -129,6 +145,7 @@ class Loop:
             "history": self._history,
             "losses": self._losses,
             "best_sample_loss": self._best_loss,
+            "kept_step": self._kept_step if chosen else self._trainer.steps,
             "trainer": self._trainer.state_dict(),
         }
         return Checkpoint(weights, self._alphabet, training | results)

@@ -27,10 +27,15 @@ class Recipe:
     sampled_rivals: int = 512  # of the characters that are no target in a batch
     exact_ending: float = 0.15  # the last share of the budget, in which none is left out
     unknown_share: float = 0.002  # of inputs, hidden behind the unknown character
+    blend: float = 0  # the share of the way from the best weights to worse ones that is also tried
 
     def for_fine_tuning(self) -> Self:
-        """The full rates would wash out what a trained model knows."""
-        return replace(self, matrix_rate=self.matrix_rate / 4, tying=0)
+        """The full rates would wash out what a trained model knows.
+
+        Even these overshoot on text like the model's own, though unlike text needs them. A blend
+        keeps a share of the steps' gain, and only the square of that share of their noise.
+        """
+        return replace(self, matrix_rate=self.matrix_rate / 4, tying=0, blend=self.blend or 0.3)
 
     def other_rate_at(self, width: int) -> float:
         """A narrow layer sums fewer terms, so each weight has further to go."""

@@ -37,7 +37,8 @@ def load_run(
     checkpoint = Checkpoint.load(path)
     if "trainer" not in checkpoint.training:
         raise ModelError(f"{path} holds weights, but no run to resume. Fine-tune it with --init")
-    stored = _migrated(checkpoint.training)
+    checkpoint = _migrated(checkpoint)
+    stored = checkpoint.training["settings"]
     _refuse_changes(checkpoint, stored, options, given)
     changes = {name: value for name, value in stored["options"].items() if name not in given}
     changes |= dict.fromkeys(("init", "hidden", "layers", "embedding"))
@@ -69,22 +70,26 @@ def _option_settings(options: Options) -> Settings:
     return {"options": stored, "budget": asdict(Budget.of(options))}
 
 
-def _migrated(training: dict[str, Any]) -> Settings:
-    """A run's settings in today's form. Release 0.1.0 held out the end of the corpus."""
-    stored: Settings = training["settings"]
+def _migrated(checkpoint: Checkpoint) -> Checkpoint:
+    """A run in today's form. Release 0.1.0 held out the end of the corpus, and made no blends."""
+    training = checkpoint.training
+    stored, history = training["settings"], training["history"]
     if "hold_out_end" in stored:
-        return stored
-    recipe = given = stored["recipe"]
-    fine_tuned = any(record["step"] == 0 for record in training["history"])
+        return checkpoint
+    recipe = given = stored["recipe"] | {"blend": 0}
+    fine_tuned = any(record["step"] == 0 for record in history)
     if fine_tuned:
         given = recipe | {"matrix_rate": recipe["matrix_rate"] * 4, "tying": Recipe().tying}
-    return stored | {
+    settings = stored | {
         "init": _UNRECORDED if fine_tuned else None,
         "given_recipe": given,
         "recipe": recipe,
         "hold_out_end": True,
         "options": stored["options"] | {"val_text": None, "column": None},
     }
+    best = (r["step"] for r in history if r["val_loss"] == training["best_sample_loss"])
+    added = {"settings": settings, "kept_step": next(best, 0)}
+    return replace(checkpoint, training=training | added)
 
 
 def _refuse_changes(

@@ -29,7 +29,7 @@ class Trainer:
     def __init__(
         self, start: Checkpoint, text: Spool, recipe: Recipe, seed: int, hardware: Hardware
     ) -> None:
-        self._recipe, self._seed, self._hardware = recipe, seed, hardware
+        self.recipe, self._seed, self._hardware = recipe, seed, hardware
         self.text_length = len(text)
         self._batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
         rows = self._batches.rows // hardware.processes
@@ -58,9 +58,15 @@ class Trainer:
         device = self._hardware.device
         return WindowLoss(CharLSTM(weights).to(device), bf16, stock=device.type != "cpu")
 
+    def blended(self, weights: Weights) -> WindowLoss:
+        """These weights, moved the recipe's share of the way to the averaged ones."""
+        blend = self.scorer(weights)
+        _move_towards(blend, self.averaged, self.recipe.blend)
+        return blend
+
     def step(self, progress: float) -> float:
         """Learn from the next batch, with `progress` of the budget spent. Returns its loss."""
-        recipe, hardware = self._recipe, self._hardware
+        recipe, hardware = self.recipe, self._hardware
         batch = self._batches.take(recipe.window(self.steps))
         batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
         self._seed_dropout()
@@ -85,9 +91,8 @@ class Trainer:
             optimizer.step()
 
     def _average(self) -> None:
-        share = self._recipe.averaging / (self.steps + self._recipe.averaging)
-        for mean, latest in zip(self.averaged.parameters(), self.model.parameters(), strict=True):
-            mean.data.lerp_(latest.data, share)
+        share = self.recipe.averaging / (self.steps + self.recipe.averaging)
+        _move_towards(self.averaged, self.model, share)
 
     def state_dict(self) -> dict[str, Any]:
         """Under torchrun, every process must call this."""
@@ -117,6 +122,11 @@ class Trainer:
             torch.default_generator.manual_seed(seed)
         else:
             torch.manual_seed(seed)
+
+
+def _move_towards(moved: nn.Module, target: nn.Module, share: float) -> None:
+    for parameter, goal in zip(moved.parameters(), target.parameters(), strict=True):
+        parameter.data.lerp_(goal.data, share)
 
 
 @contextmanager
