@@ -41,17 +41,22 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("text").add_argument
     add("--lines", action="store_true", help="each line is an item of its own, such as a name")
-    add("--encoding", metavar="NAME", help="of the files (UTF-8)")
+    add("--encoding", metavar="NAME", help="of the files, such as cp1252 or gbk (UTF-8)")
+    add("--column", metavar="NAME", help="learn this field of CSV, TSV or JSON Lines")
     add("--val-fraction", type=float, metavar="F", help="the share that is held out (0.1)")
     add("--val-text", metavar="FILE", help="hold out this text, and train on all of the corpus")
     add("--max-vocabulary", type=int, metavar="N", help="read rarer characters as unknown")
 
     add = parser.add_argument_group("run").add_argument
     add("--resume", action="store_true", help="continue the run that the checkpoint holds")
-    add("--overwrite", action="store_true", help="keep no copy of an earlier checkpoint")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace any file at an output path, keeping no copy",
+    )
     add("--seed", type=int, metavar="N", help="of the first weights, the order and dropout (0)")
-    add("--threads", type=int, metavar="N", help="CPU threads (one for each core)")
-    add("--device", help="cpu, cuda, cuda:N or mps (a GPU where there is one)")
+    add("--threads", type=int, metavar="N", help="CPU threads (one for each free core)")
+    add("--device", help="cpu, cuda, cuda:N or mps (a CUDA GPU that works, or cpu)")
     add("--bf16", action=argparse.BooleanOptionalAction, help="CPU products in bf16 (if native)")
     add("--plot", metavar="FILE.png", help="draw the loss curves")
     add("--quiet", action="store_true", help="show no progress")
@@ -84,8 +89,14 @@ def _summary(output: str, checkpoint: "Checkpoint") -> str:
     )
     if run["loss"] is None:
         return summary
+    kept = f"Kept step {run['kept_step']:,}, which did best on the held-out text"
+    if run["kept_step"] == 0:
+        kept = (
+            "Fine-tuning did not help: no step beat the starting weights (step 0), which are kept. "
+            "Give more steps, or text that the model has not learnt"
+        )
     return (
-        f"{summary}\nKept step {run['kept_step']:,}, which did best on the held-out text\n"
+        f"{summary}\n{kept}\n"
         f"Held-out loss {run['loss']:.4f} nats per character, "
         f"over {run['loss_characters']:,} characters"
     )

@@ -3,46 +3,19 @@
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from runtime.alphabet import LINE_BREAK, UNKNOWN, code_points, normalize_stream
 from runtime.errors import InputError
-from runtime.files import PathLike, read_chunks
+from runtime.files import PathLike
 from train.options import Options
+from train.sources import read_source
 from train.splitting import split_lines, split_stretches, training_length
 from train.spool import Spool
 
-_COUNTED_TOGETHER = 1 << 18  # characters; counting takes 12 bytes for each
-
-
-def find_files(paths: Sequence[PathLike]) -> list[PathLike]:
-    """Each path; for a folder, the files below it in order of name, without the hidden ones."""
-    files: list[PathLike] = []
-    for path in paths:
-        if not Path(path).is_dir():
-            files.append(path)
-            continue
-        found = [
-            file
-            for file in sorted(Path(path).rglob("*"))
-            if file.is_file() and not any(p.startswith(".") for p in file.relative_to(path).parts)
-        ]
-        if not found:
-            raise InputError(f"the folder {path} holds no files. Give a folder of text files")
-        files += found
-    return files
-
-
-def without(files: Sequence[PathLike], held_out: Sequence[PathLike]) -> list[PathLike]:
-    """The corpus's files but for the held-out ones, which often lie in the same folder."""
-    excluded = {Path(file).resolve() for file in held_out}
-    kept = [file for file in files if Path(file).resolve() not in excluded]
-    if files and not kept:
-        raise InputError("--val-text is the whole corpus. Give other text to train on")
-    return kept
+_COUNTED_TOGETHER = 1 << 16  # characters; counting takes 12 bytes for each
 
 
 class Corpus:
@@ -65,7 +38,7 @@ class Corpus:
         """Hold out `val_files`, or else the options' share of `files`."""
 
         def chunks(paths: Sequence[PathLike]) -> Iterator[str]:
-            texts = (normalize_stream(read_chunks(path, options.encoding), nfc) for path in paths)
+            texts = (normalize_stream(read_source(path, options), nfc) for path in paths)
             return _joined(texts)
 
         fraction = options.val_fraction or 0

@@ -19,7 +19,7 @@ _FREQUENCY_SAMPLE = 1 << 20  # characters
 _PREDICTION_SAMPLE = 512
 
 
-def new_model(corpus: Corpus, options: Options) -> Checkpoint:
+def plan_model(corpus: Corpus, options: Options) -> tuple[Shape, Alphabet]:
     characters = _admitted([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary)
     alphabet = Alphabet.of(characters, options.lines)
     shape = choose_shape(options, len(alphabet))
@@ -28,7 +28,11 @@ def new_model(corpus: Corpus, options: Options) -> Checkpoint:
             f"this model would have {count:,} parameters, and the limit is {_MAX_PARAMETERS:,}. "
             "Lower --hidden, --layers or --embedding"
         )
-    weights = random_weights(shape, len(alphabet), options.seed)
+    return shape, alphabet
+
+
+def new_model(corpus: Corpus, shape: Shape, alphabet: Alphabet, seed: int) -> Checkpoint:
+    weights = random_weights(shape, len(alphabet), seed)
     # Knowing the characters' frequencies from the start saves the steps that would learn them.
     bias = np.log(_shares(corpus, alphabet) * len(alphabet))
     return Checkpoint(replace(weights, output_bias=bias), alphabet)

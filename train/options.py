@@ -84,10 +84,10 @@ class Options:
 
     # The run.
     resume: bool = False
-    overwrite: bool = False  # keep no copy of an earlier file at the output path
+    overwrite: bool = False  # replace any file at an output path, and keep no copy
     seed: int = 0
     threads: int | None = None
-    device: str | None = None  # by default a GPU where there is one
+    device: str | None = None  # by default a CUDA GPU that works, or else the CPU
     bf16: bool | None = None  # by default on CPUs that have it
     plot: PathLike | None = None
     quiet: bool = False

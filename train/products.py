@@ -9,17 +9,36 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_ONEDNN_TYPES = set()
-if torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability():
-    _ONEDNN_TYPES.add(torch.float32)
-    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        _ONEDNN_TYPES.add(torch.bfloat16)
+
+def _onednn_product(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, matrix, bias, "none", [], "")
+
+
+def _onednn_layout(matrix: Tensor, rows: int) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), rows)
+
+
+def _onednn_works(dtype: torch.dtype) -> bool:
+    """The ops are private, so any release of PyTorch may drop or change them."""
+    x = torch.arange(6, dtype=dtype, device="cpu").view(2, 3)
+    try:
+        results = (_onednn_product(x, matrix, x[:, 0] + 1) for matrix in (x, _onednn_layout(x, 2)))
+        return all(result.tolist() == [[6, 18], [15, 54]] for result in results)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+_CPU = torch.backends.cpu.get_cpu_capability()
+ONEDNN_TYPES = set(filter(_onednn_works, (torch.float32, torch.bfloat16) if "AVX" in _CPU else ()))
+
+# These kernels give each thread whole sums, so their rounding does not depend on the threads.
+SAME_ON_ANY_THREADS = torch.float32 in ONEDNN_TYPES
 
 
 def product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """x [N, K] @ matrix [M, K].T + bias, all of one type."""
-    if x.is_cpu and x.dtype in _ONEDNN_TYPES:
-        return torch.ops.mkldnn._linear_pointwise.default(x, matrix, bias, "none", [], "")
+    if x.is_cpu and x.dtype in ONEDNN_TYPES:
+        return _onednn_product(x, matrix, bias)
     return torch.nn.functional.linear(x, matrix, bias)
 
 
@@ -27,8 +46,8 @@ def for_reuse(matrix: Tensor, rows: int) -> Tensor:
     """The matrix, laid out for many products with this many rows."""
     if matrix.dtype == torch.float32 and not matrix.is_contiguous():
         return matrix  # laying this one out costs more than it saves
-    if matrix.is_cpu and matrix.dtype in _ONEDNN_TYPES:
-        return torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), rows)
+    if matrix.is_cpu and matrix.dtype in ONEDNN_TYPES:
+        return _onednn_layout(matrix, rows)
     return matrix
 
 

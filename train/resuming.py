@@ -11,6 +11,7 @@ from train.budget import Budget
 from train.checkpoint import Checkpoint
 from train.options import Options, flag
 from train.recipe import Recipe
+from train.sizing import Shape
 
 Settings = dict[str, Any]
 
@@ -24,7 +25,7 @@ def new_settings(options: Options, init: Checkpoint | None) -> Settings:
         "init": init and init.model_id,
         "given_recipe": asdict(options.recipe),
         "recipe": asdict(recipe),
-        "hold_out_end": False,
+        "began_in_0_1": False,
     } | _option_settings(options)
 
 
@@ -71,10 +72,10 @@ def _option_settings(options: Options) -> Settings:
 
 
 def _migrated(checkpoint: Checkpoint) -> Checkpoint:
-    """A run in today's form. Release 0.1.0 held out the end of the corpus, and made no blends."""
+    """A run in today's form. One that began in release 0.1.0 ends as it would have there."""
     training = checkpoint.training
     stored, history = training["settings"], training["history"]
-    if "hold_out_end" in stored:
+    if "began_in_0_1" in stored:
         return checkpoint
     recipe = given = stored["recipe"] | {"blend": 0}
     fine_tuned = any(record["step"] == 0 for record in history)
@@ -84,7 +85,7 @@ def _migrated(checkpoint: Checkpoint) -> Checkpoint:
         "init": _UNRECORDED if fine_tuned else None,
         "given_recipe": given,
         "recipe": recipe,
-        "hold_out_end": True,
+        "began_in_0_1": True,
         "options": stored["options"] | {"val_text": None, "column": None},
     }
     best = (r["step"] for r in history if r["val_loss"] == training["best_sample_loss"])
@@ -95,11 +96,11 @@ def _migrated(checkpoint: Checkpoint) -> Checkpoint:
 def _refuse_changes(
     checkpoint: Checkpoint, stored: Settings, options: Options, given: Collection[str]
 ) -> None:
-    weights = checkpoint.weights
+    shape = Shape.of(checkpoint.weights)
     began = stored["options"] | {
-        "hidden": weights.widths,
-        "layers": len(weights.widths),
-        "embedding": 0 if weights.embedding is None else weights.embedding.shape[1],
+        "hidden": shape.widths,
+        "layers": len(shape.widths),
+        "embedding": shape.embedding,
     }
     asked = {name: getattr(options, name) for name in given}
     if "hidden" in given:

@@ -1,23 +1,27 @@
 """A whole run: read the corpus, choose the starting model, train it and save it."""
 
+import os
 import time
 from collections.abc import Collection, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 from runtime.console import notice
 from runtime.files import PathLike
-from train import resuming
+from train import memory, resuming
 from train.budget import Budget
 from train.checkpoint import Checkpoint
-from train.corpus import Corpus, find_files, without
+from train.corpus import Corpus
 from train.hardware import Hardware, using_hardware
-from train.initial import extended_model, new_model
+from train.initial import extended_model, new_model, plan_model
+from train.lock import locked
 from train.loop import Loop
 from train.options import Options
-from train.outputs import Outputs
+from train.outputs import Outputs, check_writable
 from train.recipe import Recipe
+from train.sizing import Shape
+from train.sources import find_files, notice_tables
 from train.trainer import DivergedError, Trainer
 
 
@@ -26,16 +30,35 @@ def run(
 ) -> Checkpoint:
     """`given` names the options that the caller set, whatever their values."""
     began = time.monotonic()
-    earlier, options, settings = _earlier_model(output, options, given)
-    val_files = [] if options.val_text is None else find_files([options.val_text])
-    files = without(find_files(paths), val_files)
-    outputs = Outputs(output, options, files + val_files)
-    with closing(Corpus()) as corpus, using_hardware(options) as hardware:
+    with ExitStack() as stack:
+        stack.enter_context(memory.reporting_failed_allocations())
+        free_memory = memory.free_bytes()
+        if output is not None and os.environ.get("RANK", "0") == "0":
+            check_writable(Path(output), [])
+            stack.enter_context(locked(Path(output)))
+        earlier, options, settings = _earlier_model(output, options, given)
+        # Release 0.1.0 held out the corpus's end, kept its threads, and did not mark its plot.
+        legacy = settings["began_in_0_1"]
+
+        val_paths = [] if options.val_text is None else [options.val_text]
+        val_files = find_files(val_paths, options.encoding)
+        old_plot = [options.plot] if legacy and options.plot else []
+        files = find_files(paths, options.encoding, excluded=val_files + old_plot)
+        outputs = Outputs(output, options, files + val_files, unmarked_plot=legacy)
+        hardware = stack.enter_context(using_hardware(options, fixed_threads=legacy))
+        corpus = stack.enter_context(closing(Corpus()))
         nfc = earlier is None or earlier.alphabet.nfc
-        corpus.read(files, options, val_files, nfc=nfc, hold_out_end=settings["hold_out_end"])
+        corpus.read(files, options, val_files, nfc=nfc, hold_out_end=legacy)
         resuming.record_inputs(settings, corpus.digest, hardware.processes)
+
         if earlier is None:
-            start = new_model(corpus, options)
+            shape, alphabet = plan_model(corpus, options)
+        else:
+            shape, alphabet = Shape.of(earlier.weights), earlier.alphabet
+        on_cpu, saved = hardware.device.type == "cpu", output is not None
+        memory.check_fits(memory.needed_bytes(shape, len(alphabet), on_cpu, saved), free_memory)
+        if earlier is None:
+            start = new_model(corpus, shape, alphabet, options.seed)
         else:
             start = earlier if options.resume else extended_model(earlier, corpus, options)
 
@@ -45,14 +68,11 @@ def run(
                 outputs.save(checkpoint)
             return checkpoint
 
+        if hardware.rank == 0:
+            _notice_doubts(files, corpus, options)
         quiet = options.quiet or hardware.rank > 0
         if not quiet:
             notice(_describe(start, corpus, hardware))
-            if unseen := corpus.only_held_out:
-                notice(
-                    f"--val-text has {len(unseen):,} characters that the corpus lacks, such as "
-                    f"{unseen[:10]!r}. They cannot be learnt, and raise the held-out loss"
-                )
         recipe = Recipe(**settings["recipe"])
         trainer = Trainer(start, corpus.training, recipe, options.seed, hardware)
         loop = Loop(trainer, start, corpus.held_out, hardware, began)
@@ -69,6 +89,16 @@ def run(
             if output is not None and not quiet:
                 notice(f"Stopped at step {trainer.steps:,}. Continue {output} with --resume")
             raise
+
+
+def _notice_doubts(files: Sequence[PathLike], corpus: Corpus, options: Options) -> None:
+    if options.column is None:
+        notice_tables(files)
+    if unseen := corpus.only_held_out:
+        notice(
+            f"--val-text has {len(unseen):,} characters that the corpus lacks, such as "
+            f"{unseen[:10]!r}. They cannot be learnt, and raise the held-out loss"
+        )
 
 
 def _earlier_model(

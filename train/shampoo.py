@@ -13,6 +13,7 @@ from torch import Tensor
 
 from runtime.weights import GATES
 from train.products import product
+from train.threads import using_threads
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
@@ -33,7 +34,9 @@ class Shampoo(torch.optim.Optimizer):
         momentum: float,
         weight_decay: float,
         dtype: torch.dtype = torch.float32,
+        root_threads: int | None = None,
     ) -> None:
+        self._root_threads = root_threads  # LAPACK's rounding depends on their number
         self._dtype = dtype  # of the products that whiten an update
         super().__init__(matrices, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
@@ -45,7 +48,7 @@ class Shampoo(torch.optim.Optimizer):
                 state = self.state[matrix]
                 if not state:
                     state.update(_first_state(gradient))
-                _follow_covariances(state, gradient)
+                _follow_covariances(state, gradient, self._root_threads)
                 state["velocity"].lerp_(gradient, 1 - group["momentum"])
                 ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
                 update = _unit(
@@ -67,7 +70,9 @@ def _first_state(gradient: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
+def _follow_covariances(
+    state: dict[str, Tensor], gradient: Tensor, root_threads: int | None
+) -> None:
     step = int(state["step"])
     state["step"] += 1
     slower = 2 if step > _SETTLED_STEP else 1
@@ -78,7 +83,8 @@ def _follow_covariances(state: dict[str, Tensor], gradient: Tensor) -> None:
         state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
     if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * slower) == 0:
         for side in ("inputs", "units"):
-            with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
+            # After a failure, the earlier root serves until the next try.
+            with using_threads(root_threads), suppress(torch.linalg.LinAlgError):
                 state[f"{side}_root"].copy_(inverse_root(state[side]))
 
 

@@ -9,8 +9,8 @@ from runtime.alphabet import LINE_BREAK
 Split = Iterator[tuple[str, str]]  # pieces of the training text and of the held-out text
 
 _SHUFFLED_TOGETHER = 1 << 23  # characters; lines are shuffled within blocks of this size
-_SPLIT_TOGETHER = 1 << 20  # characters; each block of this size gives its share of stretches
-_STRETCHES = 100  # in a block, at most
+_SPLIT_TOGETHER = 1 << 19  # characters; each block of this size gives its share of stretches
+_STRETCHES = 64  # in a block, at most
 _SHORTEST_STRETCH = 256  # characters, since a stretch begins without its context
 
 

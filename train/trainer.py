@@ -42,7 +42,7 @@ class Trainer:
         self._loss: nn.Module = learning
         if hardware.processes > 1:
             self._loss = nn.parallel.DistributedDataParallel(self._loss)
-        self._optimizers = _optimizers(self.model, recipe, learning.dtype)
+        self._optimizers = _optimizers(self.model, recipe, learning.dtype, hardware)
         self._state = self.model.zero_state(rows)
         self.steps = 0
 
@@ -67,6 +67,8 @@ class Trainer:
     def step(self, progress: float) -> float:
         """Learn from the next batch, with `progress` of the budget spent. Returns its loss."""
         recipe, hardware = self.recipe, self._hardware
+        if hardware.free_cores:
+            hardware.free_cores.set_threads()
         batch = self._batches.take(recipe.window(self.steps))
         batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
         self._seed_dropout()
@@ -146,14 +148,19 @@ def _tied(model: CharLSTM, strength: float) -> Iterator[None]:
     embedding.data.add_(output.data - before, alpha=strength)
 
 
-def _optimizers(model: CharLSTM, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+def _optimizers(
+    model: CharLSTM, recipe: Recipe, dtype: torch.dtype, hardware: Hardware
+) -> list[torch.optim.Optimizer]:
     matrices = [matrix for layer in model.layers for matrix in layer_parameters(layer)[:2]]
     if model.embedding is None:
         del matrices[0]  # with one-hot input it is a table of characters, like an embedding
     taken = set(matrices)
     others = [p for p in model.parameters() if p.requires_grad and p not in taken]
     other_rate = recipe.other_rate_at(model.widths[-1])
+    root_threads = 1 if hardware.free_cores else None
     return [
-        Shampoo(matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype),
+        Shampoo(
+            matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype, root_threads
+        ),
         torch.optim.AdamW(others, other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
     ]

@@ -1,10 +1,9 @@
 """The model over one window as training needs it: with state resets and dropout, and fast."""
 
-import itertools
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from train.batches import Batch
 from train.model import CharLSTM, layer_parameters
@@ -64,12 +63,18 @@ class WindowLoss(nn.Module):
         self, layer: nn.Module, recurrent: Tensor, x: Tensor, state: State, fresh: Tensor
     ) -> tuple[Tensor, Tensor]:
         x = x if x.is_floating_point() else self.model.embed(x)
-        h, c = (part[None] for part in state)
-        cuts = sorted({0, *fresh.any(1).nonzero().flatten().tolist(), len(x)})
-        outputs = []
-        for begin, end in itertools.pairwise(cuts):
-            keep = ~fresh[begin, :, None]
-            inputs = (x[begin:end], (h * keep, c * keep))
-            output, (h, c) = torch.func.functional_call(layer, {"weight_hh_l0": recurrent}, inputs)
-            outputs.append(output)
-        return torch.cat(outputs), c[0]
+        time, rows = fresh.shape
+        # Each stretch between resets is a sequence of its own, so that one call runs them all.
+        resets = fresh.T.flatten()
+        places = torch.arange(time * rows, device=x.device)  # row after row
+        begins = (resets | (places % time == 0)).nonzero().flatten()
+        ends = torch.cat([begins[1:], places[-1:] + 1])
+        order = pack_padded_sequence(
+            begins + places[:time, None], (ends - begins).cpu(), enforce_sorted=False
+        )
+        packed = order._replace(data=x.transpose(0, 1).flatten(0, 1)[order.data])
+        first = tuple((part[begins // time] * ~resets[begins, None])[None] for part in state)
+        weights = {"weight_hh_l0": recurrent}
+        output, (_, c) = torch.func.functional_call(layer, weights, (packed, first))
+        outputs = output.data[order.data.argsort()].unflatten(0, (rows, time)).transpose(0, 1)
+        return outputs.contiguous(), c[0, ends % time == 0]

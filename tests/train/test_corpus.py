@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from runtime.errors import InputError
 from train import splitting, spool
-from train.corpus import Corpus, find_files
+from train.corpus import Corpus
 from train.options import Options
+from train.sources import find_files
 from train.spool import Spool
 
 
@@ -71,11 +72,11 @@ def test_a_blank_corpus_is_refused(tmp_path, content):
 
 def test_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch, prose):
     monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 1 << 16)
-    (tmp_path / "a").write_text(prose * 2000, "utf-8")
+    (tmp_path / "a").write_text(prose * 1000, "utf-8")
     with closing(Corpus()) as text:
         tracemalloc.start()
         text.read([tmp_path / "a"], Options(val_fraction=0.01))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert len(text.training) + len(text.held_out) == 2000 * len(prose)
-    assert peak < 2000 * len(prose) / 2
+        assert len(text.training) + len(text.held_out) == 1000 * len(prose)
+    assert peak < 1000 * len(prose) / 2

@@ -82,6 +82,14 @@ def test_the_training_pass_has_the_gradients_of_torch_lstm(stock, shape):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
+def test_the_stock_pass_calls_each_layer_once_however_many_lines_begin():
+    model, calls = random_model(Shape((12, 9), 5)), []
+    for layer in model.layers:
+        layer.register_forward_hook(lambda layer, *_: calls.append(layer))
+    WindowLoss(model, stock=True)(*random_window(model, time=96, rows=32))
+    assert calls == list(model.layers)
+
+
 def test_both_passes_drop_the_same_things():
     model = random_model(Shape((12, 9), 5))
     window = random_window(model)

@@ -1,10 +1,14 @@
 """Runs that are interrupted, resumed, spread over processes, or that go wrong."""
 
+import json
+import re
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +18,8 @@ from train import loop, train
 from train.checkpoint import Checkpoint
 from train.recipe import Recipe
 from train.trainer import Trainer
+
+RELEASED = Path(__file__).parents[1] / "fixtures/0.1.0"
 
 
 @contextmanager
@@ -76,6 +82,84 @@ def test_resuming_refuses_what_would_be_another_run(train_small, prose_file, tmp
     Checkpoint(result.weights, result.alphabet).save(path)
     with pytest.raises(CharLSTMError, match="--init"):
         train_small(prose_file, path, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "began"),
+    [
+        ("interrupted.pt", {"hidden": 6, "seed": 3}),
+        ("interrupted-fine-tuning.pt", {"init": RELEASED / "checkpoint.pt", "recipe": Recipe()}),
+    ],
+)
+def test_an_interrupted_run_of_the_first_release_ends_as_it_would_have(tmp_path, name, began):
+    """That release wrote both runs: 40 steps on one thread in float32, and the first 20 of them."""
+    whole = json.loads((RELEASED / "uninterrupted.json").read_text())[name]
+    path, corpus = shutil.copy(RELEASED / name, tmp_path), RELEASED / "corpus.txt"
+    (plot := tmp_path / "m.png").write_bytes(b"a plot without our mark")
+    options = {"resume": True, "bf16": False, "device": "cpu", "plot": plot}
+    with (
+        after_step(30, lambda _: signal.raise_signal(signal.SIGINT)),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(corpus, path, **options)
+    resumed = train(corpus, path, **options, **began)
+    losses = [[record["step"], record["val_loss"]] for record in resumed.training["history"]]
+    np.testing.assert_allclose(losses, whole["val_losses"], atol=1e-3)  # CPUs round differently
+    np.testing.assert_allclose(resumed.weights.output_bias, whole["output_bias"], atol=1e-3)
+    assert resumed.training["loss"] == pytest.approx(whole["loss"], abs=1e-3)
+    assert resumed.training["kept_step"] == min(whole["val_losses"], key=lambda row: row[1])[0]
+    assert (tmp_path / "m.1.png").read_bytes() == b"a plot without our mark"
+
+
+def test_resuming_refuses_every_change_even_to_a_default(train_small, prose_file, tmp_path):
+    path, other = tmp_path / "m.pt", train_small(prose_file, steps=1)
+    began = {"seed": 1, "lines": True, "val_fraction": 0.2, "recipe": Recipe(momentum=0.9)}
+    first = train_small(prose_file, path, steps=2, **began)
+    changes = {"seed": 0, "lines": False, "val_fraction": 0.1, "recipe": Recipe(), "init": other}
+    for name, value in (changes | {"val_text": prose_file, "column": "text"}).items():
+        with pytest.raises(InputError, match=f"this run began .*{name.replace('_', '-')} out"):
+            train(prose_file, path, resume=True, **{name: value})
+    assert train_small(prose_file, path, resume=True, **began).model_id == first.model_id
+
+
+def test_a_fine_tuning_resumes_with_its_own_model_and_held_out_text(
+    train_small, trained, prose_file, manual, tmp_path
+):
+    path, val = tmp_path / "m.pt", tmp_path / "val.txt"
+    val.write_text(manual[30_000:31_000], "utf-8")
+    options = {"init": trained, "val_text": val, "steps": 24, "recipe": Recipe()}
+    whole = train(prose_file, **options)
+    with (
+        after_step(15, lambda _: signal.raise_signal(signal.SIGINT)),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        train(prose_file, path, **options)
+    with pytest.raises(InputError, match="--init"):
+        train(prose_file, path, resume=True, init=whole)
+    assert train(prose_file, path, resume=True).model_id == whole.model_id
+    assert train(prose_file, path, resume=True, **options).model_id == whole.model_id
+    val.write_text("another text")
+    with pytest.raises(InputError, match="held-out text"):
+        train(prose_file, path, resume=True)
+
+
+def test_a_run_saved_inside_its_corpus_folder_resumes(train_small, prose_file, tmp_path, capsys):
+    for name in ("other.pt", "m.pt", "m.pt"):
+        first = train_small(tmp_path, tmp_path / name, steps=2, plot=tmp_path / "m.svg")
+        assert first.model_id == train_small(prose_file, steps=2).model_id
+    assert train_small(tmp_path, tmp_path / "m.pt", resume=True, steps=4).training["steps"] == 4
+    assert "not text" not in capsys.readouterr().err
+
+
+def test_the_progress_bar_goes_on_from_where_a_run_stopped(
+    train_small, prose_file, tmp_path, capsys, monkeypatch
+):
+    train_small(prose_file, tmp_path / "m.pt", steps=15)
+    seconds = iter(range(0, 10**6, 2))
+    monkeypatch.setattr("tqdm.std.time", lambda: next(seconds))
+    train_small(prose_file, tmp_path / "m.pt", resume=True, steps=20, quiet=False)
+    shown = set(map(int, re.findall(r"(\d+)%\|", capsys.readouterr().err)))
+    assert shown == {75, 80, 85, 90, 95, 100}
 
 
 def test_an_earlier_checkpoint_is_kept_unless_told_otherwise(

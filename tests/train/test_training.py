@@ -8,6 +8,8 @@ import pytest
 
 from runtime import Generator
 from runtime.alphabet import UNKNOWN, Alphabet
+from train import train
+from train.__main__ import main
 from train.budget import Budget
 from train.checkpoint import Checkpoint
 from train.corpus import Corpus
@@ -112,6 +114,24 @@ def test_fine_tuning_learns_new_characters_and_beats_starting_anew(train_small, 
     assert tuned.training["loss"] < before["val_loss"]
     in_place, out_of_place = generator(tuned).score_many(["of thé", "of é"])
     assert in_place[-1] > out_of_place[-1] + 1
+
+
+@pytest.mark.parametrize("steps", [30, 150])
+def test_fine_tuning_helps_on_text_like_the_models_own(trained, manual, tmp_path, steps):
+    (tmp_path / "a").write_text(manual[:40_500], "utf-8")
+    (tmp_path / "b").write_text(manual[40_500:45_000], "utf-8")
+    run = train(tmp_path / "a", init=trained, val_text=tmp_path / "b", steps=steps).training
+    assert run["kept_step"] > 0
+    assert run["loss"] < run["history"][0]["val_loss"] - 0.003
+
+
+def test_the_command_says_when_fine_tuning_did_not_help(trained, manual, tmp_path, capsys):
+    (tmp_path / "a").write_text("zq" * 2000)
+    (tmp_path / "b").write_text(manual[:3000], "utf-8")
+    paths = [tmp_path / "a", "--val-text", tmp_path / "b", "--init", trained, "-o", tmp_path / "m"]
+    assert main([*map(str, paths), "--steps=60"]) == 0
+    assert "did not help" in capsys.readouterr().out
+    assert Checkpoint.load(tmp_path / "m").model_id == Checkpoint.load(trained).model_id
 
 
 def test_fine_tuning_a_model_without_nfc_keeps_decomposed_text(train_small, tmp_path):
