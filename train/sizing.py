@@ -2,17 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from runtime.errors import InputError
 from runtime.limits import MAX_WIDTH
+from runtime.weights import Weights
 from train.options import Options
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 2**10, "mib": 2**20}
 
-# Upper bounds over the three formats, of what a file holds besides the weights.
-_FIXED_BYTES = 10_000  # the graph, and the manifest without its vocabulary
-_BYTES_PER_CHARACTER = 18  # in the manifest, which a .tflite holds twice, and an embedding scale
-_BYTES_PER_ROW = 8  # a scale and a bias
+# Upper bounds on what a file holds besides the weights. A full-integer .tflite holds most.
+_FIXED_BYTES = 5_000  # the manifest without its vocabulary, and the graph around the layers
+_BYTES_PER_LAYER = 4_000  # of the graph
+_BYTES_PER_CHARACTER = 18  # in the manifest, which a .tflite holds twice
+_BYTES_PER_ROW = 28  # a bias, and a scale and a zero point for both the row and the bias
 
 _WIDTH_STEP = 8
 _NARROWEST_OF_TWO_LAYERS = 64  # below this, one wider layer learns more from the same bytes
@@ -23,21 +26,25 @@ class Shape:
     widths: tuple[int, ...]
     embedding: int  # 0 is one-hot input
 
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        return cls(weights.widths, 0 if weights.embedding is None else weights.embedding.shape[1])
+
     def parameters(self, vocabulary_size: int) -> int:
         inputs = (self.embedding or vocabulary_size, *self.widths)
         layers = sum(4 * w * (x + w + 1) for x, w in zip(inputs, self.widths, strict=False))
         return layers + vocabulary_size * (self.embedding + self.widths[-1] + 1)
 
     def int8_bytes(self, vocabulary_size: int) -> int:
-        first = 4 * self.widths[0]
-        table = vocabulary_size * first
-        factored = self.embedding * (vocabulary_size + first)
-        weights = min(table, factored or table) + vocabulary_size * self.widths[-1]
-        for below, width in zip((0, *self.widths), self.widths, strict=False):
-            weights += 4 * width * (below + width)
-        rows = first + 4 * sum(self.widths) + vocabulary_size
-        described = _FIXED_BYTES + _BYTES_PER_CHARACTER * vocabulary_size
-        return weights + _BYTES_PER_ROW * rows + described
+        """The size of the largest int8 export, for any target and activations."""
+        columns = self.embedding or vocabulary_size
+        table = 2 * vocabulary_size * columns  # int16 activations read a table of int16
+        inputs = (columns, *self.widths)
+        layers = sum(4 * w * (x + w) for x, w in zip(inputs, self.widths, strict=False))
+        weights = table + layers + vocabulary_size * self.widths[-1]
+        rows = 4 * sum(self.widths) + vocabulary_size
+        graph = _FIXED_BYTES + _BYTES_PER_LAYER * len(self.widths)
+        return weights + graph + _BYTES_PER_ROW * rows + _BYTES_PER_CHARACTER * vocabulary_size
 
 
 def parse_size(text: str) -> int:
