@@ -38,7 +38,8 @@ def main(arguments: Arguments) -> int:
 
     text = given_text(given, *usual_paths(given.checkpoint, given.output))
     files = export_usual_set(given.checkpoint, given.output, text=text, overwrite=given.overwrite)
-    heads = ["file", "precision", "kB", "loss", "change", "µs a character", "parity"]
+    loss = "loss" if given.text else "loss on its own text"
+    heads = ["file", "precision", "kB", loss, "change", "µs a character", "parity"]
     failures = failure_lines([file.verdict for file in files])
     show("\n".join([table([heads, *map(_row, files)]), *failures]))
     return int(bool(failures))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from importlib import import_module
 
+from export.blocks import BlockDense
 from export.recipes import Recipe
 from runtime import Generator
 from runtime.engines import open_engine
@@ -22,6 +23,8 @@ class Draft:
         """The digest is as long as its blank, so filling it in moves nothing."""
         suffix = self.recipe.suffix
         form = "_fused" if self.recipe.fused else ""
+        if suffix == ".onnx" and isinstance(self.packed.output, BlockDense):
+            form = "_blocks"
         serialize = import_module(f"export.builders{suffix}{form}").serialize
         blank = serialize(self.packed, self.recipe, self.manifest)
         manifest = replace(self.manifest, digest=digest(blank, suffix))

@@ -5,6 +5,7 @@ Loss cannot tell on a barely trained model, where swapping two gates may even lo
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,22 @@ import numpy as np
 from export.grids import grid_of
 from export.quantization import pack
 from export.recipes import Recipe
-from export.samples import JUDGING_SEED, columns, float_generator, walk
+from export.samples import JUDGING_SEED, float_generator, walk, written
 from runtime import Generator, reference
 from runtime.alphabet import Tokens
 from runtime.manifest import Manifest, Ranges
 from runtime.packed import UNIT
 from runtime.reference import Step
-from runtime.weights import GATES, Floats
+from runtime.weights import GATES, Floats, Weights
 from train.checkpoint import Checkpoint
 
 # A file's error may be this many times that of plain rounding, plus float32's own.
 _TYPICAL_FACTOR, _TYPICAL_FLOOR = 2.5, 1e-5
 _WORST_FACTOR, _WORST_FLOOR = 8, 1e-4
+# float32's own is the floor or, in a model with large weights, this many times NumPy's.
+_FLOAT32_FACTOR = 8
+# How much of the effect of swapping two gates may show in c, and how much more by chance.
+_SWAP_SHARE, _SWAP_CHANCE = 0.05, 2
 _STEPS, _ROWS = 32, 8
 
 
@@ -60,27 +65,71 @@ def check_faithful(checkpoint: Checkpoint, generator: Generator) -> Faithfulness
             reference.step(weights, tokens, h, c, _but_for_logits(clip)),
             reference.step(rounded, tokens, h, c, _but_for_logits(tap)),
             generator.engine.step(tokens, h, c),
+            reference.step(
+                weights, tokens, h.astype(float), c.astype(float), _but_for_logits(clip)
+            ),
         ]
-        (expected, explained, found), *states = zip(*results, strict=True)
+        (expected, explained, found, precise), *states = zip(*results, strict=True)
         shift = _shift(manifest.ranges, explained, found, tap)
-        logits = clip("logits", expected + shift), tap("logits", explained + shift), found
+        expected, precise = clip("logits", expected + shift), clip("logits", precise + shift)
+        logits = expected, tap("logits", explained + shift), found, precise
         by_layer = (
             zip(*(np.hsplit(part, edges) for part in state), strict=True) for state in states
         )
         worst = (np.max([_share(*layer) for layer in layers]) for layers in by_layer)
-        shares.append([_share(*logits), *worst])
+        h_share, c_share = worst
+        swap_share = _swap_share(weights, tokens, h, c, *states[1][:3])
+        shares.append([_share(*logits), h_share, np.maximum(c_share, swap_share)])
     return Faithfulness(*np.max(shares, 0).tolist())
 
 
-def _share(expected: Floats, explained: Floats, found: Floats) -> float:
-    allowed, error = relative_error(expected, explained), relative_error(expected, found)
-    typical, allowed_typical = (np.sqrt(np.square(errors).mean()) for errors in (error, allowed))
-    return float(
-        np.maximum(
-            typical / (_TYPICAL_FACTOR * allowed_typical + _TYPICAL_FLOOR),
-            error.max() / (_WORST_FACTOR * allowed.max() + _WORST_FLOOR),
-        )
-    )
+def _share(expected: Floats, explained: Floats, found: Floats, precise: Floats) -> float:
+    errors = np.array([relative_error(expected, other) for other in (found, explained, precise)])
+    shares = []
+    for (error, allowed, float32), factor, floor in [
+        (np.sqrt(np.square(errors).mean((1, 2))), _TYPICAL_FACTOR, _TYPICAL_FLOOR),
+        (errors.max((1, 2)), _WORST_FACTOR, _WORST_FLOOR),
+    ]:
+        shares.append(error / (factor * allowed + max(floor, _FLOAT32_FACTOR * float32)))
+    return float(np.max(shares))
+
+
+def _swap_share(
+    weights: Weights,
+    tokens: Tokens,
+    h: Floats,
+    c: Floats,
+    expected: Floats,
+    explained: Floats,
+    found: Floats,
+) -> float:
+    """Whether the error in the next c follows what swapping two of a layer's gates would do.
+
+    int4's rounding can be a third the size of such a swap, but it does not point the same way.
+    """
+    gates: list[Floats] = []
+
+    def record(kind: str, values: Floats) -> Floats:
+        gates.extend([values] * (kind == "gates"))
+        return values
+
+    def next_c(before: Floats, i: Floats, f: Floats, _: Floats, g: Floats) -> Floats:
+        return ((1 + np.tanh(f / 2)) * before + (1 + np.tanh(i / 2)) * np.tanh(g)) / 2
+
+    reference.step(weights, tokens, h, c, record)
+    edges, shares = np.cumsum(weights.widths)[:-1], []
+    by_layer = (np.hsplit(part, edges) for part in (c, found - expected, explained - expected))
+    for own, before, error, allowed in zip(gates, *by_layer, strict=True):
+        parts = np.hsplit(own, 4)
+        right = next_c(before, *parts)
+        least = np.maximum(np.maximum(error.var(0), allowed.var(0)), _WORST_FLOOR**2)
+        for first, second in combinations(range(4), 2):
+            swapped = list(parts)
+            swapped[first], swapped[second] = parts[second], parts[first]
+            effect = next_c(before, *swapped) - right
+            shared = (error * (effect - effect.mean(0))).mean(0) / np.maximum(effect.var(0), least)
+            shares.append(np.median(shared) / (_SWAP_SHARE + _SWAP_CHANCE / len(shared) ** 0.5))
+    return float(np.max(shares))
 
 
 def _shift(ranges: Ranges | None, explained: Floats, found: Floats, tap: reference.Tap) -> Any:
@@ -94,7 +143,7 @@ def _shift(ranges: Ranges | None, explained: Floats, found: Floats, tap: referen
 
 def _shared_states(checkpoint: Checkpoint) -> Iterator[tuple[Tokens, Floats, Floats]]:
     """States that the model reaches, then random ones, which stir gates that training has not."""
-    tokens = columns(checkpoint, None, _STEPS + 1, _ROWS, JUDGING_SEED)
+    tokens = written(checkpoint, [""] * _ROWS, _STEPS + 1, JUDGING_SEED)
     states = [(h, c) for _, h, c in walk(float_generator(checkpoint), tokens[:-1])]
     h, c = map(np.concatenate, zip(*states, strict=True))
     yield tokens[1:].ravel(), h, c

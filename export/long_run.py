@@ -1,24 +1,33 @@
-"""A file beside the float PyTorch model over a long text, each carrying its own state."""
+"""A file beside the float PyTorch model over a long text, each carrying its own state.
+
+Shapes: T steps, V characters, S the sum of the layer widths.
+"""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from export.divergence import divergence
 from export.faithful import relative_error
-from export.samples import walk
+from export.samples import float_generator
+from export.torch_model import TorchModel
 from runtime import Generator
 from runtime.alphabet import Tokens
+from runtime.engines.base import Engine
 from runtime.errors import InputError
-from runtime.reference import Step, log_softmax
-from runtime.weights import GATES, Floats, reorder_gates
+from runtime.weights import Floats
 from train.checkpoint import Checkpoint
 
 _WINDOW = 1000
 _GREEDY_LENGTH = 200
+# Errors in h between float32 and float64. Ordinary models stay near the second over any length.
+_CHAOTIC_ERROR, _RESTART_ERROR = 1e-3, 1e-5
+
+State = tuple[Floats, Floats]  # h and c, [1, S]
 
 
 @dataclass(frozen=True)
@@ -32,84 +41,116 @@ class LongRun:
     first_divergence: float  # over the first thousand characters
     last_divergence: float
     same_top: float
-    same_greedy_text: bool
+    same_greedy_text: bool  # this and the errors are measured only in a detailed run
     logits_error: float
     h_error: float
     c_error: float
+    restarts: int  # how often the file was given the state of a chaotic float model
 
 
-class TorchModel:
-    """The checkpoint in torch.nn.LSTMCell, which shares no code with the engines."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._weights, self._alphabet = checkpoint.weights, checkpoint.alphabet
-        self._cells = []
-        for layer in self._weights.layers:
-            cell = torch.nn.LSTMCell(layer.input.shape[1], layer.width).requires_grad_(False)
-            ours = (layer.input, layer.recurrent, layer.bias, np.zeros_like(layer.bias))
-            for parameter, array in zip(cell.parameters(), ours, strict=True):
-                parameter.copy_(torch.from_numpy(reorder_gates(array, GATES, "ifgo")))
-            self._cells.append(cell)
-        self._embedding = self._weights.embedding
-        self._output = torch.tensor(self._weights.output), torch.tensor(self._weights.output_bias)
-
-    def start(self) -> tuple[Floats, list[tuple[torch.Tensor, torch.Tensor] | None]]:
-        states: list[tuple[torch.Tensor, torch.Tensor] | None] = [None] * len(self._cells)
-        if self._alphabet.start is None:
-            return np.zeros(len(self._alphabet), np.float32), states
-        return self.feed(self._alphabet.start, states)[0], states
-
-    def feed(self, token: int, states: list[tuple[torch.Tensor, torch.Tensor] | None]) -> Step:
-        """Advances `states` in place."""
-        if self._embedding is None:
-            x = torch.nn.functional.one_hot(torch.tensor(token), len(self._alphabet)).float()
-        else:
-            x = torch.tensor(self._embedding[token])
-        h, c = [], []
-        for index, cell in enumerate(self._cells):
-            x, memory = states[index] = cell(
-                x, None if token == self._alphabet.reset else states[index]
-            )
-            h.append(x.numpy())
-            c.append(memory.numpy())
-        logits = torch.nn.functional.linear(x, *self._output).numpy()
-        return logits, np.concatenate(h), np.concatenate(c)
-
-    def walk(self, tokens: Tokens) -> Iterator[Step]:
-        _, states = self.start()
-        return (self.feed(token, states) for token in tokens.tolist())
-
-    def greedy_text(self, length: int) -> str:
-        (logits, states), tokens = self.start(), []
-        for _ in range(length):
-            if self._alphabet.unknown is not None:
-                logits[self._alphabet.unknown] = -np.inf
-            tokens.append(int(logits.argmax()))
-            logits = self.feed(tokens[-1], states)[0]
-        return self._alphabet.decode(tokens)
-
-
-def compare(checkpoint: Checkpoint, files: Sequence[Generator], tokens: Tokens) -> list[LongRun]:
-    """Each token but the first is predicted. The float model runs once for all the files."""
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Steps this small only wait for a second thread, and one thread always sums alike."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # steps this small only wait for a second thread
+    torch.set_num_threads(1)
     try:
-        model = TorchModel(checkpoint)
-        float_steps = model.walk(tokens[:-1])
-        walks = [walk(file, tokens[:-1, None]) for file in files]
-        figures: list[list[Floats]] = [[] for _ in files]
-        for begin in range(1, len(tokens), _WINDOW):
-            targets = tokens[begin : begin + _WINDOW]
-            expected = _window(float_steps)
-            for steps, own in zip(walks, figures, strict=True):
-                own.append(_figures(expected, _window(steps), targets))
-        greedy = model.greedy_text(_GREEDY_LENGTH)
+        yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _windows(tokens: Tokens) -> Iterator[tuple[Tokens, Tokens]]:
+    """The tokens to feed, and those to predict."""
+    for begin in range(0, len(tokens) - 1, _WINDOW):
+        window = tokens[begin : begin + _WINDOW + 1]
+        yield window[:-1], window[1:]
+
+
+@_one_thread()
+def is_chaotic(checkpoint: Checkpoint, tokens: Tokens) -> bool:
+    """Whether float32's own rounding makes the float model diverge from itself."""
+    single, double = TorchModel(checkpoint), TorchModel(checkpoint, torch.float64)
+    state, precise_state = single.start()[1], double.start()[1]
+    for fed, _ in _windows(tokens):
+        _, h, state = single.read(fed, state)
+        _, precise_h, precise_state = double.read(fed, precise_state)
+        if np.abs(h - precise_h).max() > _CHAOTIC_ERROR:
+            return True
+    return False
+
+
+@_one_thread()
+def compare(
+    checkpoint: Checkpoint,
+    files: Sequence[Generator],
+    tokens: Tokens,
+    in_detail: bool,
+    chaotic: bool = False,
+) -> list[LongRun]:
+    """Each token but the first is predicted. The float model runs once for all the files.
+
+    If it is `chaotic`, the files take its state wherever it begins to part from itself.
+    """
+    model, twin = TorchModel(checkpoint), float_generator(checkpoint).engine
+    state, twin_state, restart_count = model.start()[1], twin.start()[1:], 0
+    states = {file: file.engine.start()[1:] for file in files}
+    figures: dict[Generator, list[Floats]] = {file: [] for file in files}
+    for fed, targets in _windows(tokens):
+        before, (logits, h, state) = state, model.read(fed, state)
+        c = model.cell_states(fed, before, h) if in_detail or chaotic else h[:0]
+        wanted = _log_softmax(logits)
+        restarts: dict[int, State] = {}
+        if chaotic:
+            restarts, twin_state = _restarts(twin, twin_state, fed, h, c)
+            restart_count += len(restarts)
+        for file in files:
+            begun = states[file]
+            found, states[file] = _read(file.engine, begun, fed, restarts)
+            errors = np.full((3, len(fed)), np.nan)
+            with np.errstate(invalid="ignore"):  # a file's NaN becomes a NaN figure, which fails
+                if in_detail:
+                    pairs = (logits, h, c), (found, *_states(file.engine, begun, fed, restarts))
+                    errors[:] = [relative_error(*pair).max(1) for pair in zip(*pairs, strict=True)]
+                figures[file].append(np.vstack([*_figures(wanted, found, targets), errors]))
+    greedy = model.greedy_text(_GREEDY_LENGTH) if in_detail else ""
     return [
-        _summary(np.hstack(own), _writes(file, greedy))
-        for file, own in zip(files, figures, strict=True)
+        _summary(np.hstack(figures[file]), in_detail and _writes(file, greedy), restart_count)
+        for file in files
     ]
+
+
+def _restarts(
+    twin: Engine, state: State, tokens: Tokens, h: Floats, c: Floats
+) -> tuple[dict[int, State], State]:
+    """The float32 run's state after each step at which float64 parts from it, and its last."""
+    restarts = {}
+    for time in range(len(tokens)):
+        state = twin.advance(tokens[time : time + 1], *(part.astype(float) for part in state))[1:]
+        if np.abs(state[0] - h[time]).max() > _RESTART_ERROR:
+            state = restarts[time + 1] = h[[time]], c[[time]]
+    return restarts, state
+
+
+def _read(
+    engine: Engine, state: State, tokens: Tokens, restarts: dict[int, State]
+) -> tuple[Floats, State]:
+    """Every step's logits [T, V], read in blocks as a user's text is, and the last state."""
+    blocks = []
+    for begin, end in pairwise(sorted({0, *restarts, len(tokens)})):
+        logits, h, c = engine.read(tokens[begin:end, None], *state, every=True)
+        state = restarts.get(end, (h, c))
+        blocks.append(logits[:, 0])
+    return np.concatenate(blocks) if restarts else blocks[0], state
+
+
+def _states(engine: Engine, state: State, tokens: Tokens, restarts: dict[int, State]) -> State:
+    """Every step's h and c [T, S], which only single steps give."""
+    steps = []
+    for time in range(len(tokens)):
+        state = engine.advance(tokens[time : time + 1], *restarts.get(time, state))[1:]
+        steps.append(state)
+    h, c = map(np.vstack, zip(*steps, strict=True))
+    return h, c
 
 
 def _writes(file: Generator, greedy: str) -> bool:
@@ -119,22 +160,18 @@ def _writes(file: Generator, greedy: str) -> bool:
         return False
 
 
-def _window(steps: Iterator[Step]) -> Step:
-    logits, h, c = map(np.vstack, zip(*islice(steps, _WINDOW), strict=True))
-    return logits, h, c
+def _log_softmax(logits: Floats) -> Floats:
+    return torch.from_numpy(logits).log_softmax(1).numpy()  # several times faster than NumPy
 
 
-def _figures(expected: Step, found: Step, targets: Tokens) -> Floats:
+def _figures(wanted: Floats, logits: Floats, targets: Tokens) -> list[Floats]:
     """A row for each figure, a column for each character."""
-    with np.errstate(invalid="ignore"):  # a file's NaN becomes a NaN figure, which fails
-        wanted, got = log_softmax(expected[0]), log_softmax(found[0])
-        errors = [relative_error(*pair).max(1) for pair in zip(expected, found, strict=True)]
-        places = np.arange(len(targets)), targets
-        same_top = wanted.argmax(1) == got.argmax(1)
-        return np.array([-got[places], -wanted[places], divergence(wanted, got), same_top, *errors])
+    got, places = _log_softmax(logits), (np.arange(len(targets)), targets)
+    same_top = wanted.argmax(1) == got.argmax(1)
+    return [-got[places], -wanted[places], divergence(wanted, got), same_top]
 
 
-def _summary(figures: Floats, same_greedy_text: bool) -> LongRun:
+def _summary(figures: Floats, same_greedy_text: bool, restarts: int) -> LongRun:
     loss, float_loss, diverged, same_top, logits, h, c = figures.astype(np.float64)
     return LongRun(
         characters=len(loss),
@@ -148,4 +185,5 @@ def _summary(figures: Floats, same_greedy_text: bool) -> LongRun:
         logits_error=float(logits.max()),
         h_error=float(h.max()),
         c_error=float(c.max()),
+        restarts=restarts,
     )

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from export.samples import read_sample
+from export.samples import LENGTH, read_sample
 from runtime import Generator
-from runtime.console import Arguments, command, show, table
+from runtime.console import Arguments, command, notice, show, table
 from runtime.files import PathLike
 
 if TYPE_CHECKING:
     from export.verdict import Verdict
-
-LENGTH = 10_000
 
 
 def check_parity(
@@ -76,6 +74,11 @@ def main(arguments: Arguments) -> int:
     else:
         heads = "file|precision|loss|change|same top|greedy|divergence|at the end|logits|h|c|"
         show("\n".join([table([heads.split("|"), *map(_row, verdicts)]), *failure_lines(verdicts)]))
+        if any(verdict.long_run and verdict.long_run.restarts for verdict in verdicts):
+            notice(
+                "this model is chaotic: float32's own rounding makes it diverge from itself, "
+                "so float32 files were compared in short stretches"
+            )
     return int(not passed)
 
 

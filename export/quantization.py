@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from export.blocks import round_in_blocks
 from export.feedback import round_with_feedback
 from export.recipes import Recipe
 from export.sensitivity import measure
@@ -17,31 +18,40 @@ from runtime.packed import PAIR_LIMIT, UNIT, Dense, Packed
 from runtime.weights import Floats, Weights
 
 _BITS = {"float32": 32, "int8": 8, "int4": 4}
+_UNSEEN_SHARE = 0.2  # of the mean count, added to each character's: other text favours others
+_STRETCHES = np.linspace(1, 1.1, 100, dtype=np.float32)  # the steps to try for a table's column
 
 
 def pack(weights: Weights, recipe: Recipe) -> Packed:
     """Every weight rounded to nearest."""
-    exact, bits = _joined(weights, recipe), _BITS[recipe.precision]
-    layers = tuple(round_to_nearest(layer.values, layer.bias, bits) for layer in exact.layers)
-    # The output layer is the most sensitive, so it goes below 8 bits only where that saves much.
-    is_large = 4 * weights.output.size > sum(layer.values.size for layer in layers)
-    output = round_to_nearest(
-        weights.output, weights.output_bias, bits if is_large else max(bits, 8)
-    )
-    return replace(exact, layers=layers, output=output)
+    return _rounded(_joined(weights, recipe), _BITS[recipe.precision])
 
 
 def pack_with_feedback(
-    weights: Weights, recipe: Recipe, tokens: Tokens, reset: int | None
+    weights: Weights, recipe: Recipe, tokens: Tokens, reset: int | None, in_blocks: bool = False
 ) -> Packed:
-    """As `pack`, with the int4 matrices calibrated on tokens [T, B]."""
-    exact, nearest = _joined(weights, recipe), pack(weights, recipe)
+    """As `pack`, but calibrated on tokens [T, B]. In an int4 file, only the int4 matrices are."""
+    bits = _BITS[recipe.precision]
+    counts = np.bincount(tokens.ravel(), minlength=weights.vocabulary_size)
+    counts = counts + _UNSEEN_SHARE * counts.mean()
+    exact = _joined(weights, recipe, (counts / counts.sum()).astype("f4") if bits == 8 else None)
+    nearest = map(round_in_blocks, exact.matrices) if in_blocks else _rounded(exact, bits).matrices
     seen = measure(exact, tokens, reset)
     *layers, output = (
-        round_with_feedback(dense.values, rounded, seen[dense]) if rounded.bits == 4 else rounded
-        for dense, rounded in zip(exact.matrices, nearest.matrices, strict=True)
+        round_with_feedback(dense.values, rounded, seen[dense]) if rounded.bits == bits else rounded
+        for dense, rounded in zip(exact.matrices, nearest, strict=True)
     )
     return replace(exact, layers=tuple(layers), output=output)
+
+
+def _rounded(exact: Packed, bits: int) -> Packed:
+    layers = tuple(round_to_nearest(layer.values, layer.bias, bits) for layer in exact.layers)
+    # The output layer is the most sensitive, so it goes below 8 bits only where that saves much.
+    is_large = 4 * exact.output.values.size > sum(layer.values.size for layer in layers)
+    output = round_to_nearest(
+        exact.output.values, exact.output.bias, bits if is_large else max(bits, 8)
+    )
+    return replace(exact, layers=layers, output=output)
 
 
 def round_to_nearest(matrix: Floats, bias: Floats, bits: int) -> Dense:
@@ -61,9 +71,9 @@ def _widest_scale(matrix: Floats, bias: Floats, bits: int) -> Floats:
     return np.maximum(scale, np.maximum(np.abs(bias) * 2**-14, 1e-8))
 
 
-def _joined(weights: Weights, recipe: Recipe) -> Packed:
+def _joined(weights: Weights, recipe: Recipe, frequencies: Floats | None = None) -> Packed:
     """The final table, and each layer as one float matrix."""
-    table, table_scale, from_table, first_bias = _first_input(weights, recipe)
+    table, table_scale, from_table, first_bias = _first_input(weights, recipe, frequencies)
     first, *others = weights.layers
     layers = tuple(
         round_to_nearest(np.hstack([layer.input, layer.recurrent]), layer.bias, 32)
@@ -73,7 +83,9 @@ def _joined(weights: Weights, recipe: Recipe) -> Packed:
     return Packed(table, table_scale, layers, output)
 
 
-def _first_input(weights: Weights, recipe: Recipe) -> tuple[NDArray[Any], Floats, Floats, Floats]:
+def _first_input(
+    weights: Weights, recipe: Recipe, frequencies: Floats | None
+) -> tuple[NDArray[Any], Floats, Floats, Floats]:
     """The table, its scales, the matrix [4W, columns] that reads it, and the first layer's bias."""
     bias = weights.layers[0].bias
     table, matrix = _smallest_factors(
@@ -91,12 +103,25 @@ def _first_input(weights: Weights, recipe: Recipe) -> tuple[NDArray[Any], Floats
     # Centre each column and stretch it over the integers; the matrix and the bias undo that.
     middle = (table.max(0) + table.min(0)) / 2
     step = np.maximum(np.abs(table - middle).max(0), 1e-8) / UNIT
+    if frequencies is not None:
+        step = _best_steps(table - middle, step, frequencies)
     integers = np.rint((table - middle) / step).astype(np.int8)
+    if frequencies is not None:
+        middle = frequencies @ (table - integers * step)  # so that the mean error is zero
     if matrix is None:
         return integers, step, folded, bias + middle
     unit = UNIT if recipe.activations == "float" else 128  # the grid of h, which joins these rows
     scale = np.full(len(step), 1 / unit, np.float32)
     return integers, scale, matrix * step * unit, bias + matrix @ middle
+
+
+def _best_steps(table: Floats, least: Floats, frequencies: Floats) -> Floats:
+    """For each column, the step whose multiples lie nearest to the common characters' values."""
+    costs = []
+    for step in np.outer(_STRETCHES, least):
+        errors = table - np.rint(table / step) * step
+        costs.append(frequencies @ np.square(errors - frequencies @ errors))
+    return least * _STRETCHES[np.argmin(costs, 0)]
 
 
 def _smallest_factors(weights: Weights, may_fold: bool) -> tuple[Floats, Floats | None]:

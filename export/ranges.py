@@ -10,10 +10,10 @@ import numpy as np
 
 from export.divergence import divergence
 from export.draft import Draft
-from export.quantization import pack
 from export.samples import float_generator, start_rows, walk
 from runtime.alphabet import Tokens
 from runtime.manifest import Ranges
+from runtime.packed import Packed
 from runtime.reference import log_softmax
 from runtime.weights import Floats, Weights
 from train.checkpoint import Checkpoint
@@ -24,8 +24,10 @@ _MOST_CLOSE_CALLS = 0.1  # the share of steps whose two best logits may lie with
 _RIDGE = 1e-3
 
 
-def with_ranges(draft: Draft, checkpoint: Checkpoint, tokens: Tokens) -> Draft:
-    """The draft with the ranges that diverge least on tokens [T, B]."""
+def with_ranges(
+    draft: Draft, checkpoint: Checkpoint, tokens: Tokens, pack: Callable[[Weights], Packed]
+) -> Draft:
+    """The draft with the ranges that diverge least on tokens [T, B]. `pack` made its weights."""
     steps = zip(*walk(float_generator(checkpoint), tokens), strict=True)
     logits, h, _ = (np.concatenate(parts) for parts in steps)
     expected = log_softmax(logits)
@@ -35,7 +37,7 @@ def with_ranges(draft: Draft, checkpoint: Checkpoint, tokens: Tokens) -> Draft:
     if shifted:
         top_h = h[:, -checkpoint.weights.widths[-1] :]
         weights = _near_log_probabilities(checkpoint.weights, top_h, best - expected.max(1))
-        draft = replace(draft, packed=pack(weights, draft.recipe))
+        draft = replace(draft, packed=pack(weights))
         logits = top_h @ weights.output.T + weights.output_bias
     # Both ends of the logits' range leave 0 inside, as the format requires.
     below, above = max(-float(logits.min()), 1.0), max(float(logits.max()), 1.0)

@@ -1,5 +1,7 @@
 """What to export: the precisions that each format has, and the form that each target needs."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from runtime.errors import InputError
@@ -22,6 +24,20 @@ class Recipe:
     def label(self) -> str:
         integer = self.activations != "float"
         return f"{self.precision}, {self.activations} activations" if integer else self.precision
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Whether int8 may have a scale for every few weights, which needs float32 products."""
+        plain = (self.precision, self.activations, self.fused) == ("int8", "float", False)
+        return plain and self.suffix != ".npz" and self.target in (None, "mobile-cpu", "web")
+
+    @property
+    def command(self) -> str:
+        """The words that ask for it."""
+        words = ["charlstm export", {".npz": "native"}.get(self.suffix, self.suffix[1:])]
+        words += [f"--precision {self.precision}"] + ["--fused"] * self.fused
+        words += [f"--activations {self.activations}"] * (self.activations != "float")
+        return " ".join(words + [f"--target {self.target}"] * bool(self.target))
 
 
 @dataclass(frozen=True)
@@ -102,3 +118,17 @@ def fused_recipe(precision: str | None = None, target: str | None = None) -> Rec
     # The int8 LSTM op rounds h on one scale for the whole batch, so rows would sway each other.
     batch = 1 if precision == "int8" else None
     return Recipe(".onnx", precision or "float32", batch=batch, fused=True)
+
+
+def finer_recipes(recipe: Recipe) -> Iterator[Recipe]:
+    """The more precise forms of the same format, for the same target first."""
+    forms = [("int4", "float"), ("int8", "int8"), ("int8", "int16"), ("int8", "float")]
+    forms.append(("float32", "float"))
+    finer = forms[forms.index((recipe.precision, recipe.activations)) + 1 :]
+    for target in dict.fromkeys([recipe.target, None]):
+        for precision, activations in finer:
+            if recipe.fused:
+                yield fused_recipe(precision)
+            elif activations == "float" or recipe.activations != "float":
+                with suppress(InputError):
+                    yield choose_recipe(recipe.suffix, precision, activations, target)

@@ -12,6 +12,7 @@ from runtime import Generator
 from runtime.alphabet import Tokens, normalize_stream
 from runtime.errors import InputError
 from runtime.files import PathLike, read_chunks
+from runtime.limits import check_whole
 from runtime.reference import Step
 from runtime.weights import Floats
 
@@ -20,7 +21,10 @@ if TYPE_CHECKING:
 
 # A file is never judged on the text that it was calibrated on.
 CALIBRATION_SEED, JUDGING_SEED = 1, 2
+LENGTH = 10_000  # the characters that are judged, at the beginning of a text
 
+_LEAST_CALIBRATION, _PROMPT = 2000, 100  # characters
+_WRITTEN_AT_ONCE = 500  # the model writes the text to judge as a batch of pieces this long
 _MOST_CHARACTERS = 2_000_000  # of a user's text; more would change nothing
 
 
@@ -40,14 +44,35 @@ def read_sample(path: PathLike, encoding: str | None = None) -> str:
     return text
 
 
-def columns(checkpoint: "Checkpoint", text: str | None, steps: int, rows: int, seed: int) -> Tokens:
-    """Tokens [T, B]: evenly spread windows of `text`, or else texts that the model writes."""
-    alphabet = checkpoint.alphabet
+def written(checkpoint: "Checkpoint", prompts: list[str], steps: int, seed: int) -> Tokens:
+    """Tokens [T, B] that the float model writes after each prompt."""
+    generator = float_generator(checkpoint)
+    texts = generator.generate_many(prompts, steps, temperature=1, seed=seed, stop=())
+    return np.array([checkpoint.alphabet.encode(text) for text in texts]).T
+
+
+def judged_tokens(checkpoint: "Checkpoint", text: str | None, length: int = LENGTH) -> Tokens:
+    """The beginning of `text`, or else of a text that the model writes. All but one are judged."""
+    check_whole("length", length, 1, 100_000_000)
     if text is None:
-        generator = float_generator(checkpoint)
-        texts = generator.generate_many([""] * rows, steps, temperature=1, seed=seed, stop=())
-        return np.array([alphabet.encode(written) for written in texts]).T
-    tokens = alphabet.encode(alphabet.normalize(text))
+        prompts = [""] * (length // _WRITTEN_AT_ONCE + 1)
+        return written(checkpoint, prompts, _WRITTEN_AT_ONCE, JUDGING_SEED).T.ravel()[: length + 1]
+    tokens = checkpoint.alphabet.encode(checkpoint.alphabet.normalize(text)[: length + 1])
+    if len(tokens) < 2:
+        raise InputError("the text is shorter than two characters. Give more, or leave --text out")
+    return tokens
+
+
+def calibration_tokens(checkpoint: "Checkpoint", text: str | None, steps: int, rows: int) -> Tokens:
+    """Tokens [T, B]: evenly spread windows of `text` after the part that is judged.
+
+    Where too little is left, the model writes them, with pieces of `text` as its prompts.
+    """
+    text = checkpoint.alphabet.normalize(text or "")
+    tokens = checkpoint.alphabet.encode(text[LENGTH + 1 :])
+    if len(tokens) < _LEAST_CALIBRATION:
+        prompts = [text[len(text) * row // rows :][:_PROMPT] for row in range(rows)]
+        return written(checkpoint, prompts, steps, CALIBRATION_SEED)
     beginnings = np.linspace(0, len(tokens), rows, endpoint=False).astype(int)
     return tokens.take(np.arange(steps)[:, None] + beginnings, mode="wrap")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from export.ownership import check_ours
-from export.parity import LENGTH
 from export.recipes import Recipe, choose_recipe
+from export.samples import LENGTH
 from export.writing import output_path
 from runtime import Generator
 from runtime.files import PathLike
@@ -52,12 +52,13 @@ def export_usual_set(
     recipes = usual_paths(checkpoint, folder)
     check_ours(recipes, overwrite)
 
-    from export.pipeline import build  # loads torch
+    from export.pipeline import checked_drafts  # loads torch
     from export.verdict import judge
     from train.checkpoint import Checkpoint
 
     loaded = Checkpoint.load(checkpoint)
-    contents = {path: build(loaded, recipe) for path, recipe in recipes.items()}
+    drafts = checked_drafts(loaded, list(recipes.values()), text)
+    contents = {path: draft.sealed() for path, draft in zip(recipes, drafts, strict=True)}
     replace_all(contents)
     files = [(str(path), Generator(path)) for path in contents]
     verdicts = judge(loaded, files, text, LENGTH)

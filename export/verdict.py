@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from export.faithful import Faithfulness, check_faithful
-from export.long_run import LongRun, compare
-from export.samples import JUDGING_SEED, columns
+from export.long_run import LongRun, compare, is_chaotic
+from export.samples import judged_tokens
 from runtime import Generator
-from runtime.errors import InputError
-from runtime.limits import check_whole
+from runtime.alphabet import Tokens
 from runtime.manifest import Manifest
 from train.checkpoint import Checkpoint
 
@@ -21,7 +20,6 @@ DIVERGENCE_LIMITS = {
     "int16 activations": 0.005,
 }
 _DRIFT_FACTOR = 10
-_WRITTEN_AT_ONCE = 500  # the model writes its text as a batch of pieces this long
 
 
 @dataclass(frozen=True)
@@ -47,19 +45,26 @@ def judge(
     checkpoint: Checkpoint, files: Sequence[tuple[str, Generator]], text: str | None, length: int
 ) -> list[Verdict]:
     """Compare over `length` characters of `text`, or of text that the float model writes."""
-    check_whole("length", length, 1, 100_000_000)
-    alphabet = checkpoint.alphabet
-    if text is None:
-        pieces = length // _WRITTEN_AT_ONCE + 1
-        tokens = columns(checkpoint, None, _WRITTEN_AT_ONCE, pieces, JUDGING_SEED).T.ravel()
-    else:
-        tokens = alphabet.encode(alphabet.normalize(text)[: length + 1])
-    if len(tokens) < 2:
-        raise InputError("the text is shorter than two characters. Give more, or leave --text out")
+    return judge_on(checkpoint, files, judged_tokens(checkpoint, text, length), in_detail=True)
 
+
+def judge_on(
+    checkpoint: Checkpoint, files: Sequence[tuple[str, Generator]], tokens: Tokens, in_detail: bool
+) -> list[Verdict]:
+    """The detail is slower, and changes no verdict."""
+    alphabet = checkpoint.alphabet
     shape = (alphabet, checkpoint.weights.widths)
     alike = [g for _, g in files if (g.manifest.alphabet, g.manifest.widths) == shape]
-    runs = dict(zip(alike, compare(checkpoint, alike, tokens[: length + 1]), strict=True))
+    runs = dict(zip(alike, compare(checkpoint, alike, tokens, in_detail), strict=True))
+    # No float32 file can follow a model that does not follow itself. Integer files are not excused.
+    astray = [
+        file
+        for file, run in runs.items()
+        if file.manifest.precision == "float32"
+        and _long_failures(run, DIVERGENCE_LIMITS["float32"])
+    ]
+    if astray and is_chaotic(checkpoint, tokens):
+        runs.update(zip(astray, compare(checkpoint, astray, tokens, in_detail, True), strict=True))
     verdicts = []
     for name, generator in files:
         about = name, generator.engine.description, precision_of(generator.manifest)
@@ -67,20 +72,24 @@ def judge(
             verdicts.append(Verdict(*about, ["its vocabulary or widths are not this checkpoint's"]))
             continue
         faithful, run = check_faithful(checkpoint, generator), runs[generator]
-        failures = _failures(faithful, run, DIVERGENCE_LIMITS[about[2]])
+        failures = _step_failures(faithful) + _long_failures(run, DIVERGENCE_LIMITS[about[2]])
         if generator.manifest.model_id != checkpoint.model_id:
             failures.append("it was exported from another checkpoint")
         verdicts.append(Verdict(*about, failures, faithful, run))
     return verdicts
 
 
-def _failures(faithful: Faithfulness, run: LongRun, limit: float) -> list[str]:
+def _step_failures(faithful: Faithfulness) -> list[str]:
     """Each test is written so that NaN fails it."""
-    failures = [
+    return [
         f"not faithful: one step's error in {name} is {share:.3g} times what its precision explains"
         for name, share in vars(faithful).items()
         if not share <= 1
     ]
+
+
+def _long_failures(run: LongRun, limit: float) -> list[str]:
+    failures = []
     if not run.divergence <= limit:
         failures.append(f"not good: it diverges by {run.divergence:.2g} nats; {limit:g} is allowed")
     if not run.last_divergence <= max(_DRIFT_FACTOR * run.first_divergence, limit):

@@ -52,7 +52,7 @@ def parser_for(name: str, suffix: str) -> ArgumentParser:
         "--precision", choices=PRECISIONS, help=f"of weights (default: {default_precision(suffix)})"
     )
     add("--target", help=f"the form that a device needs: {', '.join(targets(suffix))}")
-    add("--text", metavar="FILE", help="text to calibrate on (default: the model writes its own)")
+    add("--text", metavar="FILE", help="text to check and calibrate on (default: the model's own)")
     add_shared_options(parser)
     return parser
 

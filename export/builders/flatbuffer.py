@@ -84,6 +84,10 @@ class Flatbuffer:
             self._tensors[-1].shapeSignature = [-1, *columns]
         return tensor
 
+    def fixed(self, shape: tuple[int, ...]) -> Tensor:
+        """A float32 tensor with no batch axis, which an operator fills from constants."""
+        return self._add(shape, "float32", None, buffer=0)
+
     def constant(self, values: NDArray[Any], grid: Grid | None = None, bits: int = 8) -> Tensor:
         if bits == 4:
             return self._add(values.shape, "int4", grid, self._store(pack_nibbles(values.ravel())))

@@ -1,11 +1,13 @@
 """The step graph in TFLite's builtin ops, with float activations."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from export.blocks import BLOCK, BlockDense
 from export.builders.flatbuffer import Flatbuffer, Grid, Tensor
 from export.graph import Kind
 from export.recipes import Recipe
@@ -74,18 +76,20 @@ class FloatBuilder:
         self, x: Tensor, dense: Dense, kinds: Sequence[Kind], plus: Tensor | None = None
     ) -> list[Tensor]:
         size, constant = len(dense.bias), self.file.constant
-        y = self.tensor(size, kinds[0])
-        if dense.bits == 32:
-            self.op("FULLY_CONNECTED", [x, constant(dense.values), constant(dense.bias)], y)
+        if isinstance(dense, BlockDense):
+            y = self._block_product(x, dense)
+        elif dense.bits == 32:
+            inputs = [x, constant(dense.values), constant(dense.bias)]
+            y = self.op("FULLY_CONNECTED", inputs, self.tensor(size, kinds[0]))
         else:
             # Older runtimes refuse a scale for each row here, so a MUL applies those.
             largest = dense.scale.max()
             relative = dense.scale / largest
             weights = constant(dense.values, Grid(largest), dense.bits)
-            self.op(
+            y = self.op(
                 "FULLY_CONNECTED",
                 [x, weights, constant(dense.bias / relative)],
-                y,
+                self.tensor(size, kinds[0]),
                 version=_HYBRID_VERSION[dense.bits],
                 asymmetricQuantizeInputs=True,
             )
@@ -93,6 +97,20 @@ class FloatBuilder:
         if plus:
             y = self.add(y, plus, kinds[0])
         return self.split(y, [size // len(kinds)] * len(kinds))
+
+    def _block_product(self, x: Tensor, dense: BlockDense) -> Tensor:
+        """A product for each block, as the engine runs only DEQUANTIZE ahead of the first step."""
+        size, constant = len(dense.bias), self.file.constant
+        blocks = np.hsplit(dense.values, range(BLOCK, dense.values.shape[1], BLOCK))
+        parts, zero = self.split(x, [block.shape[1] for block in blocks]), constant(0 * dense.bias)
+        terms = []
+        for part, block, scale in zip(parts, blocks, dense.scale.T, strict=True):
+            numbers = self.op(
+                "DEQUANTIZE", [constant(block, Grid(1))], self.file.fixed(block.shape)
+            )
+            sums = self.op("FULLY_CONNECTED", [part, numbers, zero], self.tensor(size, "unit"))
+            terms.append(self._scaled(sums, scale))
+        return reduce(lambda a, b: self.add(a, b, "unit"), [*terms, constant(dense.bias)])
 
     def _scaled(self, x: Tensor, factors: Any) -> Tensor:
         return x if (factors == 1).all() else self.mul(x, self.file.constant(factors), "unit")

@@ -65,6 +65,13 @@ def test_the_usual_set_comes_with_its_table(checkpoint, tmp_path, capsys):
         assert row.split()[-5] == f"{file.stat().st_size / 1000:.0f}"
 
 
+def test_the_table_says_when_the_loss_is_on_the_models_own_text(checkpoint, tmp_path, capsys):
+    (tmp_path / "text.txt").write_text("abc abd " * 20)
+    for options, own in [([], True), (["--text", str(tmp_path / "text.txt")], False)]:
+        assert export_main([str(checkpoint), *options]) == 0
+        assert ("loss on its own text" in capsys.readouterr().out) == own
+
+
 def spoil(checkpoint, how):
     if how == "missing":
         checkpoint.unlink()

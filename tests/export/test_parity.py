@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,16 +10,21 @@ import pytest
 import torch
 
 from export.draft import Draft
+from export.faithful import check_faithful
 from export.parity import check_parity, main
-from export.quantization import pack
+from export.quantization import pack, pack_with_feedback
 from export.recipes import choose_recipe
+from export.samples import calibration_tokens
 from export.verdict import judge
 from runtime import Generator, reference
-from runtime.manifest import BLANK_DIGEST
+from runtime.manifest import BLANK_DIGEST, Manifest
 from runtime.model_file import digest
+from runtime.packed import Dense
 from runtime.weights import GATES, reorder_gates
 from train import train
 from train.checkpoint import Checkpoint
+
+SHIPPED = Path(__file__).parents[2] / "artifacts/shakespeare.pt"
 
 # precision: the largest rise in loss, and the least share of equal top characters
 TABLE = {
@@ -144,8 +150,24 @@ def test_wrong_weights_fail_under_a_right_manifest(
     path, chosen = tmp_path / f"wrong{recipe[0]}", choose_recipe(*recipe)
     path.write_bytes(Draft(pack(weights, chosen), chosen, manifest).sealed())
     (verdict,) = check_parity(subject, path, text=held_out, length=200)
-    assert not verdict.passed
-    assert not verdict.faithful.passed or subject == trained  # loss tells only once trained
+    assert not verdict.faithful.passed
+
+
+def test_every_swap_of_gates_in_the_shipped_int4_file_is_caught_with_a_wide_margin():
+    checkpoint, recipe = Checkpoint.load(SHIPPED), choose_recipe(".npz", "int4")
+    tokens = calibration_tokens(checkpoint, None, 128, 32)
+    packed = pack_with_feedback(checkpoint.weights, recipe, tokens, None)
+    manifest = Manifest(checkpoint.alphabet, packed.widths, checkpoint.model_id, "int4")
+
+    def share(order):
+        top = packed.layers[-1]
+        parts = (reorder_gates(part, GATES, order) for part in (top.values, top.scale, top.bias))
+        swapped = replace(packed, layers=(packed.layers[0], Dense(*parts, 4)))
+        faithful = check_faithful(checkpoint, Draft(swapped, recipe, manifest).load())
+        return max(vars(faithful).values())
+
+    assert share(GATES) < 0.7
+    assert min(map(share, ["fiog", "ofig", "gfoi", "iofg", "igof", "ifgo"])) > 4
 
 
 def rewired(source, target, edit):
