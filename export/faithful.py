@@ -110,7 +110,8 @@ def _swap_share(
     gates: list[Floats] = []
 
     def record(kind: str, values: Floats) -> Floats:
-        gates.extend([values] * (kind == "gates"))
+        if kind == "gates":
+            gates.append(values)
         return values
 
     def next_c(before: Floats, i: Floats, f: Floats, _: Floats, g: Floats) -> Floats:

@@ -73,7 +73,7 @@ def _best_attempts(
     checkpoint: Checkpoint, recipes: Sequence[Recipe], text: str | None, judged: dict[str, Tokens]
 ) -> list[_Attempt]:
     """Try harder until each file passes with room to spare. They share the float model's runs."""
-    waiting = {recipe: _drafts(checkpoint, recipe, text) for recipe in recipes}
+    waiting = {recipe: drafts_for(checkpoint, recipe, text) for recipe in recipes}
     tried: dict[Recipe, list[_Attempt]] = {recipe: [] for recipe in recipes}
     while drafts := [draft for own in waiting.values() if (draft := next(own, None))]:
         for attempt in _attempts(checkpoint, drafts, judged):
@@ -116,7 +116,7 @@ def _block_error(engine: Engine) -> float:
     return float(np.maximum(np.abs(at_once - stepped).max(), np.abs(written - stepped[-1]).mean()))
 
 
-def _drafts(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Iterator[Draft]:
+def drafts_for(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Iterator[Draft]:
     """The quickest to make first, and then more and more precise ones."""
     manifest = Manifest(
         checkpoint.alphabet,

@@ -13,7 +13,10 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from export.pipeline import drafts_for
+from export.recipes import choose_recipe
 from runtime import Generator
+from train.checkpoint import Checkpoint
 
 OLD_ENGINES = Path(__file__).parents[2] / ".tools/old-engines"
 PORTS = ["token", "h", "c", "logits", "h_next", "c_next"]
@@ -41,10 +44,16 @@ def checkpoints(trained, untrained):
         ("tflite_runtime.interpreter", True, ".tflite", TFLITE_RECIPES[:-1]),
     ],
 )
-def test_stock_engines_give_the_known_answers(exported, checkpoints, engine, old, suffix, recipes):
+def test_stock_engines_give_the_known_answers(
+    exported, checkpoints, tmp_path, engine, old, suffix, recipes
+):
     if old and (sys.version_info[:2], sys.platform) != ((3, 11), "linux"):
         pytest.skip("the old engines are installed for Python 3.11 on Linux")
     files = [exported(path, suffix, *recipe) for path in checkpoints for recipe in recipes]
+    for index, path in enumerate(checkpoints):
+        *_, in_blocks = drafts_for(Checkpoint.load(path), choose_recipe(suffix, "int8"), None)
+        files.append(tmp_path / f"{index}{suffix}")
+        files[-1].write_bytes(in_blocks.sealed())
     # -S hides the virtual environment, so a missing old engine cannot be replaced by a new one.
     command = [sys.executable, *["-S"] * old, Path(__file__).with_name("stranger.py"), engine]
     environment = os.environ | ({"PYTHONPATH": str(OLD_ENGINES)} if old else {})

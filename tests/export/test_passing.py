@@ -86,7 +86,6 @@ def test_an_overtrained_model_gets_an_int8_file_that_passes(overtrained, exporte
     assert "not good" in plain.failures[0]
     assert (ours.precision, ours.failures) == ("int8", [])
     (unseen,) = judge(checkpoint, files[1:], manual[200_000:], LENGTH)
-    print(plain.long_run.divergence, ours.long_run.divergence, unseen.long_run.divergence)
     assert unseen.failures == []
 
 
