@@ -23,6 +23,7 @@ from runtime.weights import Floats
 from train.checkpoint import Checkpoint
 
 _WINDOW = 1000
+_MOST_LOGITS = 1 << 20  # at a time, so that a large vocabulary stays in the cache
 _GREEDY_LENGTH = 200
 # Errors in h between float32 and float64. Ordinary models stay near the second over any length.
 _CHAOTIC_ERROR, _RESTART_ERROR = 1e-3, 1e-5
@@ -59,10 +60,11 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _windows(tokens: Tokens) -> Iterator[tuple[Tokens, Tokens]]:
+def _windows(tokens: Tokens, vocabulary_size: int) -> Iterator[tuple[Tokens, Tokens]]:
     """The tokens to feed, and those to predict."""
-    for begin in range(0, len(tokens) - 1, _WINDOW):
-        window = tokens[begin : begin + _WINDOW + 1]
+    steps = min(_WINDOW, _MOST_LOGITS // vocabulary_size)
+    for begin in range(0, len(tokens) - 1, steps):
+        window = tokens[begin : begin + steps + 1]
         yield window[:-1], window[1:]
 
 
@@ -71,7 +73,7 @@ def is_chaotic(checkpoint: Checkpoint, tokens: Tokens) -> bool:
     """Whether float32's own rounding makes the float model diverge from itself."""
     single, double = TorchModel(checkpoint), TorchModel(checkpoint, torch.float64)
     state, precise_state = single.start()[1], double.start()[1]
-    for fed, _ in _windows(tokens):
+    for fed, _ in _windows(tokens, len(checkpoint.alphabet)):
         _, h, state = single.read(fed, state)
         _, precise_h, precise_state = double.read(fed, precise_state)
         if np.abs(h - precise_h).max() > _CHAOTIC_ERROR:
@@ -95,7 +97,7 @@ def compare(
     state, twin_state, restart_count = model.start()[1], twin.start()[1:], 0
     states = {file: file.engine.start()[1:] for file in files}
     figures: dict[Generator, list[Floats]] = {file: [] for file in files}
-    for fed, targets in _windows(tokens):
+    for fed, targets in _windows(tokens, len(checkpoint.alphabet)):
         before, (logits, h, state) = state, model.read(fed, state)
         c = model.cell_states(fed, before, h) if in_detail or chaotic else h[:0]
         wanted = _log_softmax(logits)
