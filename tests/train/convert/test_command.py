@@ -170,7 +170,7 @@ def test_an_earlier_checkpoint_is_kept():
         (["bare.pt", "--vocabulary-from", "list.json"], "characters, but the model predicts 8"),
         (["bare.pt", "--vocabulary", "list.json", "--vocabulary-from", "text.txt"], "Choose one"),
         (["with chars.pt", "--vocabulary-from", "text.txt"], "differs from the one"),
-        (["with chars.pt", "--text", "bare.pt"], "--encoding"),
+        (["with chars.pt", "--text", "bare.pt"], "not text"),
         (["with chars.pt", "--adapt"], "--text"),
         (["with chars.pt", "--steps", "5"], "--adapt"),
         (["with chars.pt", "--window", "0"], "--window is 0"),
