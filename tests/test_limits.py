@@ -12,6 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from export.pipeline import drafts_for
+from export.recipes import choose_recipe
 from runtime import CharLSTMError, Generator
 from runtime.alphabet import Alphabet, normalize, normalize_stream
 from runtime.limits import MAX_BATCH, MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH
@@ -79,6 +81,13 @@ def test_a_batch_past_the_limit_is_refused(exported, untrained):
         Generator(exported(untrained(), ".npz")).step(np.zeros(len(state), int), state, state)
 
 
+def unchecked_file(checkpoint, path):
+    """The file that an export tries first. Its parity would take minutes at these sizes."""
+    draft = next(drafts_for(Checkpoint.load(checkpoint), choose_recipe(path.suffix), None))
+    path.write_bytes(draft.sealed())
+    return path
+
+
 USE = """
 import numpy as np
 from runtime import Generator
@@ -96,9 +105,10 @@ for path in sys.argv[2:]:
     [((4,), MAX_VOCABULARY, 64), ((4,) * MAX_LAYERS, 8, MAX_BATCH), ((1024,), 8, 64)],
     ids=["vocabulary", "depth and batch", "width"],
 )
-def test_a_large_model_runs_under_a_cap(exported, untrained, widths, size, rows):
+def test_a_large_model_runs_under_a_cap(untrained, tmp_path, widths, size, rows):
     checkpoint = untrained(widths, characters(size - 2), 4)
-    done = capped(USE, rows, *(exported(checkpoint, s) for s in (".onnx", ".tflite", ".npz")))
+    files = [unchecked_file(checkpoint, tmp_path / f"m.{end}") for end in ("onnx", "tflite", "npz")]
+    done = capped(USE, rows, *files)
     assert done.stdout == f"5 {rows} True\n" * 3, done.stderr
 
 
@@ -162,7 +172,7 @@ def test_long_runs_of_marks_still_become_exact_nfc(runs):
     assert normalize("".join(chunks)) == "".join(normalize_stream(chunks)) == expected
 
 
-def test_ctrl_c_stops_a_long_native_call(exported, untrained):
+def test_ctrl_c_stops_a_long_native_call(untrained, tmp_path):
     code = """
 import os, signal, threading
 from runtime import Generator
@@ -177,5 +187,5 @@ for call in calls:
     except KeyboardInterrupt:
         print("stopped")
 """
-    done = capped(code, exported(untrained((1024,), characters(6), 4), ".npz"))
+    done = capped(code, unchecked_file(untrained((1024,), characters(6), 4), tmp_path / "m.npz"))
     assert done.stdout == "stopped\n" * 3, done.stderr
