@@ -13,7 +13,7 @@ from torch import Tensor
 
 from runtime.weights import GATES
 from train.products import product
-from train.threads import using_threads
+from train.threads import map_matrices
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
@@ -34,9 +34,9 @@ class Shampoo(torch.optim.Optimizer):
         momentum: float,
         weight_decay: float,
         dtype: torch.dtype = torch.float32,
-        root_threads: int | None = None,
+        threads_vary: bool = False,
     ) -> None:
-        self._root_threads = root_threads  # LAPACK's rounding depends on their number
+        self._threads_vary = threads_vary
         self._dtype = dtype  # of the products that whiten an update
         super().__init__(matrices, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
@@ -48,7 +48,7 @@ class Shampoo(torch.optim.Optimizer):
                 state = self.state[matrix]
                 if not state:
                     state.update(_first_state(gradient))
-                _follow_covariances(state, gradient, self._root_threads)
+                _follow_covariances(state, gradient, self._threads_vary)
                 state["velocity"].lerp_(gradient, 1 - group["momentum"])
                 ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
                 update = _unit(
@@ -70,9 +70,7 @@ def _first_state(gradient: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _follow_covariances(
-    state: dict[str, Tensor], gradient: Tensor, root_threads: int | None
-) -> None:
+def _follow_covariances(state: dict[str, Tensor], gradient: Tensor, threads_vary: bool) -> None:
     step = int(state["step"])
     state["step"] += 1
     slower = 2 if step > _SETTLED_STEP else 1
@@ -83,9 +81,8 @@ def _follow_covariances(
         state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
     if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * slower) == 0:
         for side in ("inputs", "units"):
-            # After a failure, the earlier root serves until the next try.
-            with using_threads(root_threads), suppress(torch.linalg.LinAlgError):
-                state[f"{side}_root"].copy_(inverse_root(state[side]))
+            with suppress(torch.linalg.LinAlgError):  # the earlier root serves until the next try
+                state[f"{side}_root"].copy_(inverse_root(state[side], threads_vary))
 
 
 def _whiten_inputs(state: dict[str, Tensor], values: Tensor) -> Tensor:
@@ -102,11 +99,15 @@ def _gate_by_gate(left: Tensor, right: Tensor) -> Tensor:
     return torch.stack(list(map(product, left, right)))
 
 
-def inverse_root(covariance: Tensor) -> Tensor:
+def inverse_root(covariance: Tensor, threads_vary: bool = False) -> Tensor:
     """The power -1/2 of symmetric matrices, after scaling them to a mean eigenvalue of 1."""
     covariance = covariance.cpu() if covariance.is_mps else covariance  # which has no eigh
     scaled = covariance / (covariance.diagonal(0, -2, -1).mean() + _TINY)
     scaled.diagonal(0, -2, -1).add_(_DAMPING)
+    return map_matrices(_root_of_scaled, scaled) if threads_vary else _root_of_scaled(scaled)
+
+
+def _root_of_scaled(scaled: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(scaled)
     return (vectors * values.clamp(min=_DAMPING).rsqrt().unsqueeze(-2)) @ vectors.mT
 

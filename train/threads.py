@@ -6,11 +6,13 @@ shares its core with another process then makes the run slower than a single thr
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 _CPU_TIMES = Path("/proc/stat")
 _SECONDS_BETWEEN_LOOKS = 0.25  # Linux counts CPU time in hundredths of a second
@@ -46,6 +48,14 @@ class FreeCores:
                 user, niced, system = map(int, counts[:3])
                 ticks += user + system + niced * (os.nice(0) > 0)  # niced work gives way to ours
         return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
+
+
+def map_matrices(function: Callable[[Tensor], Tensor], matrices: Tensor) -> Tensor:
+    """Give each matrix one thread: LAPACK's rounding depends on how many threads share it."""
+    workers = torch.get_num_threads()
+    with using_threads(1), ThreadPoolExecutor(workers, "", torch.set_num_threads, (1,)) as pool:
+        results = pool.map(function, matrices.view(-1, *matrices.shape[-2:]))
+        return torch.stack(list(results)).view_as(matrices)
 
 
 @contextmanager

@@ -157,10 +157,10 @@ def _optimizers(
     taken = set(matrices)
     others = [p for p in model.parameters() if p.requires_grad and p not in taken]
     other_rate = recipe.other_rate_at(model.widths[-1])
-    root_threads = 1 if hardware.free_cores else None
+    threads_vary = hardware.free_cores is not None
     return [
         Shampoo(
-            matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype, root_threads
+            matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype, threads_vary
         ),
         torch.optim.AdamW(others, other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
     ]

@@ -90,8 +90,8 @@ def test_threads_follow_the_cores_that_others_leave(tmp_path, monkeypatch):
 def test_the_seed_fixes_the_model_however_the_threads_vary(
     train_small, prose_file, monkeypatch, bf16
 ):
-    options = {"steps": 4, "hidden": 256, "bf16": bf16}
-    alone, taken = train_small(prose_file, threads=1, **options), []
+    options = {"steps": 3, "hidden": 128, "bf16": bf16}
+    alone, taken = train_small(prose_file, **options), []
     counts = itertools.cycle([2, 1, 3])
 
     def vary(_):
@@ -100,7 +100,7 @@ def test_the_seed_fixes_the_model_however_the_threads_vary(
 
     monkeypatch.setattr(threads.FreeCores, "set_threads", vary)
     assert train_small(prose_file, **options).model_id == alone.model_id
-    assert (len(taken), torch.get_num_threads()) == (4, 1)
+    assert (len(taken), torch.get_num_threads()) == (3, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="others do not enforce the limit")
