@@ -21,7 +21,7 @@ class Point(NamedTuple):
     size: str
     widths: tuple[int, ...]
     loss: float
-    kilobytes: float  # of the .tflite file, the largest of the formats
+    kilobytes: float  # of the default .tflite file
     microseconds: float  # per character, on the native engine
 
 
@@ -53,7 +53,7 @@ def plot(points: list[Point], path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
-    parser.add_argument("--sizes", nargs="+", default=["30kB", "100kB", "300kB", "1MB"])
+    parser.add_argument("--sizes", nargs="+", default=["31kB", "110kB", "320kB", "1.02MB"])
     parser.add_argument("--minutes", type=float, default=1, help="of training, for each size")
     parser.add_argument("--plot", metavar="FILE")
     given = parser.parse_args()

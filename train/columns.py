@@ -24,7 +24,7 @@ def read_column(chunks: Iterable[str], column: str, name: str) -> Iterator[str]:
     head = list(itertools.islice(lines, _LINES_BEFORE_HEADER + 1))
     if not (start := "".join(head).lstrip()):
         return
-    if start.startswith("{"):
+    if start.startswith("{") or name.lower().endswith((".json", ".jsonl", ".ndjson")):
         fields = _json_fields(itertools.chain(head, lines), column, name)
     else:
         fields = _table_fields(head, lines, column, name)
@@ -87,7 +87,8 @@ def _table_fields(head: list[str], rest: Iterable[str], column: str, name: str) 
 
 def _find_header(head: list[str], column: str, name: str) -> tuple[int, str, list[str]]:
     """The first line that names the column: its number, its delimiter and its cells."""
-    delimiters = "\t" if name.lower().endswith(".tsv") else _DELIMITERS
+    # Of equally wide readings the first wins, which decides for a table of one column.
+    delimiters = "\t" + _DELIMITERS if name.lower().endswith(".tsv") else _DELIMITERS
     widest: list[str] = []
     for number, line in enumerate(head, 1):
         readings = [(delimiter, _cells(line, delimiter)) for delimiter in delimiters]
