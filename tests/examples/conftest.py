@@ -46,9 +46,9 @@ def checkpoint(request, untrained):
         return request.getfixturevalue("trained")
     if request.param == "lines":
         letters = string.ascii_lowercase[:8] + AWKWARD  # with this seed, greedy lines vary and end
-        return untrained((24, 16), letters, lines=True, seed=7, gain=3)
+        return untrained((24, 16), letters, lines=True, seed=7, gain=2)
     ideographs = "".join(map(chr, range(ord("一"), ord("一") + 600)))
-    return untrained((32, 32), ideographs + "，。" + AWKWARD, 16, gain=3)
+    return untrained((32, 32), ideographs + "，。" + AWKWARD, 16, gain=1.5)
 
 
 @pytest.fixture(scope="session")
