@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from export.draft import Draft
-from export.faithful import check_faithful, relative_error
-from export.quantization import pack
-from export.recipes import Recipe
+from export.faithful import relative_error
+from export.pipeline import checked_drafts
+from export.recipes import SHERPA, Recipe
 from export.sherpa_graph import INPUTS, serialize
 from export.sherpa_tokens import BLANK, mismatches, read_symbols, spell
 from export.writing import output_path, save
@@ -17,7 +16,6 @@ from runtime.alphabet import LINE_BREAK
 from runtime.console import notice
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike
-from runtime.manifest import Manifest
 from runtime.output_files import check_output
 from runtime.weights import Floats
 from train.checkpoint import Checkpoint
@@ -30,7 +28,7 @@ _CHECKED_TOKENS = 3
 def write(
     checkpoint: PathLike, output: PathLike | None, tokens: PathLike, precision: str | None
 ) -> Path:
-    recipe = Recipe(".onnx", precision or "float32")
+    recipe = Recipe(".onnx", precision or "float32", target=SHERPA)
     if recipe.precision not in _TOLERANCES:
         raise InputError(
             f"the target sherpa-onnx cannot have --precision {precision}. "
@@ -41,16 +39,14 @@ def write(
     symbols, model = read_symbols(tokens), Checkpoint.load(checkpoint)
     pieces = spell(symbols, model.alphabet)
 
-    manifest = Manifest(model.alphabet, model.weights.widths, model.model_id, recipe.precision)
-    packed = pack(model.weights, recipe)
-    ordinary = Draft(packed, recipe, manifest).load()
+    (draft,) = checked_drafts(model, [recipe])
+    packed, ordinary = draft.packed, draft.load()
     content = serialize(packed, model.alphabet, pieces, _scores(ordinary, [], pieces))
     error = _largest_error(content, ordinary, pieces)
-    faithful = check_faithful(model, ordinary)
-    if not (faithful.passed and error <= _TOLERANCES[recipe.precision]):
+    if not error <= _TOLERANCES[recipe.precision]:
         raise ModelError(
             f"the {recipe.label} file does not give this checkpoint's scores (they are {error:.2g} "
-            f"off; {faithful}), so nothing was written. "
+            f"off), so nothing was written. "
             "Try another precision, or another version of ONNX Runtime"
         )
     save(path, content)
