@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runtime.packed import UNIT, Dense
+from runtime.packed import BLOCK, UNIT, Dense
 from runtime.weights import Floats
-
-BLOCK = 16
 
 
 @dataclass(frozen=True, eq=False)

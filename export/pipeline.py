@@ -132,6 +132,8 @@ def drafts_for(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Iter
 
     def drafted(packer: Callable[[Weights], Packed]) -> Draft:
         draft = Draft(packer(checkpoint.weights), recipe, manifest)
+        if recipe.suffix == ".npz" and isinstance(draft.packed.output, BlockDense):
+            draft = replace(draft, manifest=replace(manifest, version=2))
         if recipe.activations != "float":
             draft = with_ranges(draft, checkpoint, sample(_RANGE_ROWS), packer)
         return replace(draft, manifest=replace(draft.manifest, known_answers=_known_answers(draft)))

@@ -29,7 +29,7 @@ class Recipe:
     def takes_blocks(self) -> bool:
         """Whether int8 may have a scale for every few weights, which needs float32 products."""
         plain = (self.precision, self.activations, self.fused) == ("int8", "float", False)
-        return plain and self.suffix != ".npz" and self.target in (None, "mobile-cpu", "web")
+        return plain and self.target in (None, "mobile-cpu", "web")
 
     @property
     def command(self) -> str:

@@ -14,7 +14,7 @@ from runtime.limits import MAX_LAYERS, MAX_WIDTH, check_range
 from runtime.weights import Weights
 
 FORMAT = "charlstm"
-VERSION = 1
+VERSION = 2  # the latest. A file states the earliest that describes it
 PRECISIONS = ("float32", "int8", "int4")
 ACTIVATIONS = ("float", "int8", "int16")
 BLANK_DIGEST = "0" * 64
@@ -82,6 +82,7 @@ class Manifest:
     known_answers: KnownAnswers | None = None  # absent only in the draft that produces them
     digest: str = BLANK_DIGEST
     fused: bool = False  # takes many tokens a call
+    version: int = 1
 
     def __post_init__(self) -> None:
         check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
@@ -101,7 +102,7 @@ class Manifest:
     def fields(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
-            "version": VERSION,
+            "version": self.version,
             "digest": self.digest,
             "model_id": self.model_id,
             "widths": list(self.widths),
@@ -123,10 +124,10 @@ class Manifest:
     @classmethod
     def from_bytes(cls, line: bytes, name: str) -> Self:
         fields = json.loads(line)
-        if fields["version"] != VERSION:
+        if fields["version"] not in range(1, VERSION + 1):
             raise ModelError(
                 f"{name} has format version {fields['version']}, and this release reads "
-                f"version {VERSION}. Upgrade charlstm"
+                f"up to version {VERSION}. Upgrade charlstm"
             )
         ranges, answers = fields["ranges"], fields["known_answers"]
         return cls(
@@ -138,4 +139,5 @@ class Manifest:
             model_id=str(fields["model_id"]),
             digest=str(fields["digest"]),
             fused="fused" in fields,
+            version=fields["version"],
         )

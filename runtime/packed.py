@@ -19,6 +19,7 @@ UNIT = 127
 # Two neighbours in an int8 row sum to no more than this. x86 without VNNI adds such pairs of
 # products in 16 bits, and 255 * 128 just fits: it never saturates, so all CPUs agree.
 PAIR_LIMIT = 128
+BLOCK = 16  # weights that share a scale, where a row has several
 
 
 def pack_nibbles(values: NDArray[np.int8]) -> NDArray[np.uint8]:
@@ -114,6 +115,11 @@ class Packed:
             return found
 
         def dense(name: str, rows: int, columns: int) -> Dense:
+            if integer and named["output.scale"].ndim == 2:  # in blocks, and run in float32
+                steps = array(f"{name}.scale", np.float32, rows, -(-columns // BLOCK))
+                real = array(name, np.int8, rows, columns) * steps.repeat(BLOCK, 1)[:, :columns]
+                bias = array(f"{name}.bias", np.float32, rows)
+                return Dense(real, np.ones_like(bias), bias, 32)
             if integer and named[name].dtype == np.uint8:
                 halves = array(name, np.uint8, rows, (columns + 1) // 2)
                 values, bits = _unpack_nibbles(halves, columns), 4

@@ -3,12 +3,11 @@
 import numpy as np
 from onnx import TensorProto
 
-from export.blocks import BLOCK
 from export.builders.onnx import OnnxBuilder, to_file, to_graph
 from export.graph import build_step
 from export.recipes import Recipe
 from runtime.manifest import Manifest
-from runtime.packed import Dense, Packed
+from runtime.packed import BLOCK, Dense, Packed
 
 
 class BlockBuilder(OnnxBuilder):

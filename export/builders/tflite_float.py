@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from export.blocks import BLOCK, BlockDense
+from export.blocks import BlockDense
 from export.builders.flatbuffer import Flatbuffer, Grid, Tensor
 from export.graph import Kind
 from export.recipes import Recipe
 from runtime.manifest import INPUTS, OUTPUTS
-from runtime.packed import Dense, Packed
+from runtime.packed import BLOCK, Dense, Packed
 
 # op: its options, and the version that first took each type of input. Low versions load widely.
 _OPS: dict[str, tuple[str | None, dict[str, int]]] = {

@@ -89,7 +89,7 @@ def test_an_overtrained_model_gets_an_int8_file_that_passes(overtrained, exporte
     assert unseen.failures == []
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
+@pytest.mark.parametrize("suffix", [".npz", ".onnx", ".tflite"])
 @pytest.mark.parametrize("shape", [((BLOCK,), 30, 0), ((37, 70, 19), 300, 11), ((3,), 4, 2)])
 def test_a_file_in_blocks_computes_its_stored_weights(untrained, shape, suffix):
     checkpoint, recipe = Checkpoint.load(untrained(*shape)), choose_recipe(suffix, "int8")

@@ -68,8 +68,8 @@ def test_no_changed_byte_goes_unnoticed_unless_it_means_nothing(good):
 
 
 def test_a_later_format_version_says_so(exported, untrained, tmp_path):
-    content = exported(untrained(), ".onnx").read_bytes().replace(b'"version":1', b'"version":2')
-    with pytest.raises(ModelError, match=r"version 2.*Upgrade"):
+    content = exported(untrained(), ".onnx").read_bytes().replace(b'"version":1', b'"version":3')
+    with pytest.raises(ModelError, match=r"version 3.*Upgrade"):
         opened(tmp_path, "later.onnx", content)
 
 
