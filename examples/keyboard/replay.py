@@ -10,8 +10,7 @@ from runtime.console import Arguments, command
 from runtime.files import read_text
 
 SUGGESTIONS = 3
-HELD_OUT = 0.1  # the end of the corpus, which training leaves out by default
-WORD = re.compile(r"(?:[^\W_]|['’])+")
+WORD = re.compile(r"(?:[^\W_]|['’\u200c\u200d])+")
 
 
 class Keyboard(Protocol):
@@ -68,20 +67,21 @@ def main(arguments: Arguments) -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("model", help="an .npz, .onnx or .tflite file")
     parser.add_argument("corpus", help="the text that it was trained on")
+    parser.add_argument("held_out", help="the text to type, which it has not seen")
     parser.add_argument("--characters", type=int, default=20_000, help="(default: %(default)s)")
     parser.add_argument("--encoding", help="of the corpus (default: UTF-8)")
     given = parser.parse_args(arguments)
 
     generator = Generator(given.model)
-    corpus = generator.normalize(read_text(given.corpus, given.encoding))
-    cut = int(len(corpus) * (1 - HELD_OUT))
-    if not (text := corpus[cut : cut + max(0, given.characters)]):
-        raise CharLSTMError("there is nothing to type. Give a corpus, and --characters above 0")
+    paths = given.corpus, given.held_out
+    corpus, held_out = (generator.normalize(read_text(path, given.encoding)) for path in paths)
+    if not (text := held_out[: max(0, given.characters)]):
+        raise CharLSTMError("there is nothing to type. Give a text, and --characters above 0")
 
     print(f"{'keyboard':18}{'keystrokes':>10}{'saved':>8}")
     for name, count in [
         ("no suggestions", len(text)),
-        ("word frequencies", keystrokes(FrequencyKeyboard(corpus[:cut]), text)),
+        ("word frequencies", keystrokes(FrequencyKeyboard(corpus), text)),
         ("charlstm", keystrokes(ModelKeyboard(generator), text)),
     ]:
         print(f"{name:18}{count:10}{1 - count / len(text):8.1%}")

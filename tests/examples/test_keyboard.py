@@ -39,9 +39,11 @@ def test_the_model_sees_what_was_typed_and_no_more(replay, trained, exported):
 def test_both_keyboards_save_keystrokes_on_held_out_text(
     replay, trained, exported, manual, tmp_path, capsys
 ):
-    # Its last tenth begins where the text of `trained` ends. That model is too small to win.
-    (tmp_path / "corpus.txt").write_text(manual[:222_223], "utf-8")
-    given = [exported(trained, ".onnx"), tmp_path / "corpus.txt", "--characters", 500]
+    # `trained` is too small to win.
+    (tmp_path / "corpus.txt").write_text(manual[:200_000], "utf-8")
+    (tmp_path / "typed.txt").write_text(manual[200_000:201_000], "utf-8")
+    texts = tmp_path / "corpus.txt", tmp_path / "typed.txt"
+    given = [exported(trained, ".onnx"), *texts, "--characters", 500]
     assert replay.main(list(map(str, given))) == 0
     rows = capsys.readouterr().out.splitlines()[1:]
     plain, frequencies, ours = (int(row.split()[-2]) for row in rows)
@@ -50,5 +52,5 @@ def test_both_keyboards_save_keystrokes_on_held_out_text(
 
 def test_an_empty_corpus_is_refused(replay, trained, exported, tmp_path, capsys):
     (tmp_path / "corpus.txt").touch()
-    assert replay.main([str(exported(trained, ".onnx")), str(tmp_path / "corpus.txt")]) == 1
+    assert replay.main([str(exported(trained, ".onnx")), *[str(tmp_path / "corpus.txt")] * 2]) == 1
     assert "nothing to type" in capsys.readouterr().err
