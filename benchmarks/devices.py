@@ -20,10 +20,10 @@ from pathlib import Path
 
 from export.parity import LENGTH
 from export.samples import read_sample
-from export.vela import Npu, compile_for
-from export.verdict import judge
+from export.targets.micro.vela import Npu, compile_for
+from export.verify.verdict import judge
 from runtime import Generator
-from runtime.timing import time_generation
+from runtime.cli.timing import time_generation
 from train.checkpoint import Checkpoint
 
 PROJECT = Path(__file__).resolve().parents[1]

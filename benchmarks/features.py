@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.stock_loops import ROUTES, Stock, StockLiteRT
 from runtime import Generator
-from runtime.alphabet import Tokens
 from runtime.engines.base import Engine
 from runtime.engines.bound import BoundEngine
-from runtime.manifest import Manifest
-from runtime.reference import Step
-from runtime.weights import Floats
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 Job = tuple[Callable[[], object], int]
 
@@ -78,7 +78,7 @@ class _StockEngine(Engine):
         super().__init__(manifest, "stock")
         self._stock, self._depth = stock, len(manifest.widths)
 
-    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         rows, stock = len(tokens), self._stock
         fed, by_layer = stock.tokens(rows), np.array([h, c]).reshape(2, rows, self._depth, -1)
         fed.flat = tokens

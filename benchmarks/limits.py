@@ -9,8 +9,8 @@ from benchmarks.features import Job
 from runtime.engines.native.intrinsics import BLOCK_ROWS, product_of_block
 from runtime.engines.native.memory import in_huge_pages
 from runtime.engines.native.tiles import HEADER_LINES, TILE
-from runtime.model_file import ModelFile
-from runtime.packed import Packed
+from runtime.model.model_file import ModelFile
+from runtime.model.packed import Packed
 
 _PASSES, _LINES = 100, 96  # a tile of that many lines fits the first cache
 

@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.stock_files import build_onnx, build_tflite
 from export.recipes import choose_recipe, fused_recipe
 from export.writing import write
-from runtime.alphabet import Alphabet
-from runtime.weights import Layer, Weights
+from runtime.model.alphabet import Alphabet
+from runtime.model.weights import Layer, Weights
 from train.checkpoint import Checkpoint
 
 # name: widths, and the characters where they are not the default model's

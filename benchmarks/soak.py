@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runtime import Generator, Score
-from runtime.console import Arguments, command, notice, show
+from runtime.cli.console import Arguments, command, notice, show
 from runtime.engines import ENGINES
-from runtime.model_file import ModelFile
-from runtime.weights import Floats
+from runtime.model.model_file import ModelFile
+from runtime.model.weights import Floats
 
 PARTS = 10
 MAX_DRIFT = 0.02  # nats per character, from the first part to the last

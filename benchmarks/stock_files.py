@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from runtime.weights import GATES, Weights, reorder_gates
+from runtime.model.weights import GATES, Weights, reorder_gates
 
 
 class _Fused(torch.nn.Module):

@@ -38,20 +38,20 @@ class Stock:
 
     def generate(self, length: int, temperature: float = 0.8) -> str:
         step, token, state = self.stepper(1), self.tokens(1), self.zero(1)
-        coldness, characters, text = np.float32(1 / temperature), self.characters, []
+        inverse_temperature, characters, text = np.float32(1 / temperature), self.characters, []
         for draw in np.random.default_rng(0).random(length).tolist():
             logits, state = step(token, state)
-            odds = np.exp(logits[0] * coldness).cumsum()
+            odds = np.exp(logits[0] * inverse_temperature).cumsum()
             token[0] = picked = odds.searchsorted(draw * odds[-1])
             text.append(characters[picked])
         return "".join(text)
 
     def generate_many(self, rows: int, length: int, temperature: float = 0.8) -> list[str]:
         step, tokens, state = self.stepper(rows), self.tokens(rows), self.zero(rows)
-        coldness, picked = np.float32(1 / temperature), np.empty((rows, length), int)
+        inverse_temperature, picked = np.float32(1 / temperature), np.empty((rows, length), int)
         for time, draws in enumerate(np.random.default_rng(0).random((length, rows, 1), "f4")):
             logits, state = step(tokens, state)
-            odds = np.exp(logits * coldness).cumsum(1)
+            odds = np.exp(logits * inverse_temperature).cumsum(1)
             tokens.flat = picked[:, time] = (odds >= draws * odds[:, -1:]).argmax(1)
         return ["".join(row) for row in np.array(list(self.characters))[picked].tolist()]
 

@@ -14,16 +14,16 @@ from pathlib import Path
 import torch
 from training_peer import adam_recipe
 
-from runtime.alphabet import Alphabet, normalize
-from runtime.console import notice, show, table
+from runtime.cli.console import notice, show, table
 from runtime.files import read_text
+from runtime.model.alphabet import Alphabet, normalize
 from train import train
 from train.checkpoint import Checkpoint
-from train.hardware import cpu_has_bf16
-from train.model import CharLSTM
-from train.splitting import training_length
-from train.validation import HeldOut
-from train.window import WindowLoss
+from train.data.splitting import training_length
+from train.network.model import CharLSTM
+from train.network.window import WindowLoss
+from train.run.hardware import cpu_has_bf16
+from train.run.validation import HeldOut
 
 PEER_SECONDS_BETWEEN_SCORES = 5
 FIRST_BUDGET_SECONDS = 24

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from runtime.alphabet import Alphabet
+from runtime.model.alphabet import Alphabet
 from train.checkpoint import Checkpoint
-from train.initial import random_weights
-from train.model import CharLSTM
-from train.sizing import Shape
+from train.network.initial import random_weights
+from train.network.model import CharLSTM
+from train.network.sizing import Shape
 
 ROWS = WINDOW = 50
 

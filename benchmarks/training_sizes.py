@@ -11,10 +11,10 @@ from training import split_files
 from export.native import export_native
 from export.tflite import export_tflite
 from runtime import Generator
-from runtime.console import show, table
-from runtime.timing import time_generation
+from runtime.cli.console import show, table
+from runtime.cli.timing import time_generation
 from train import train
-from train.sizing import parse_size
+from train.network.sizing import parse_size
 
 
 class Point(NamedTuple):

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from runtime.console import show, table
+from runtime.cli.console import show, table
 from train.checkpoint import Checkpoint
 
 FROM_PYTHON = """

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from export.parity import failure_lines
 from export.usual_set import Exported, export_usual_set, usual_paths
 from export.writing import add_shared_options, given_text
-from runtime.console import Arguments, command, show, table
+from runtime.cli.console import Arguments, command, show, table
 
 
 def _row(file: Exported) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from export.recipes import choose_recipe
 from export.writing import given_text, output_path, parser_for, report, write
-from runtime.console import Arguments, command
+from runtime.cli.console import Arguments, command
 from runtime.files import PathLike
 
 

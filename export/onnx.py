@@ -5,7 +5,7 @@ from pathlib import Path
 from export.ownership import check_ours
 from export.recipes import SHERPA, choose_recipe, fused_recipe
 from export.writing import given_text, output_path, parser_for, report, write
-from runtime.console import Arguments, command, notice
+from runtime.cli.console import Arguments, command, notice
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.output_files import check_output
@@ -42,7 +42,7 @@ def export_onnx(
         check_output(path, tokens)
         check_ours([path], overwrite)
 
-        from export import sherpa  # loads torch
+        from export.targets.sherpa import writing as sherpa  # loads torch
 
         return sherpa.write(checkpoint, output, tokens, precision)
     path = write(checkpoint, output, recipe, text, overwrite)

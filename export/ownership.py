@@ -7,8 +7,8 @@ from pathlib import Path
 from runtime.errors import InputError, ModelError
 from runtime.files import read_model_bytes
 from runtime.limits import MAX_MODEL_BYTES
-from runtime.manifest import FORMAT
-from runtime.model_file import ModelFile
+from runtime.model.manifest import FORMAT
+from runtime.model.model_file import ModelFile
 
 _MANIFEST = f'{{"format":"{FORMAT}"'.encode()
 _ONNX_PRODUCER = re.compile(rb"\x08.\x12\x08" + FORMAT.encode(), re.DOTALL)  # its first two fields
@@ -32,7 +32,7 @@ def _is_replaceable(path: Path) -> bool:
     try:
         content, suffix = read_model_bytes(path, MAX_MODEL_BYTES), path.suffix.lower()
         if suffix in (".c", ".h"):
-            from export.c_sources import MARK  # loads LiteRT
+            from export.targets.micro.c_sources import MARK  # loads LiteRT
 
             return content.startswith(MARK.strip().encode())
         if suffix == ".onnx" and _MANIFEST not in content:  # sherpa-onnx's form has no manifest

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from export.samples import LENGTH, read_sample
 from runtime import Generator
-from runtime.console import Arguments, command, notice, show, table
+from runtime.cli.console import Arguments, command, notice, show, table
 from runtime.files import PathLike
 
 if TYPE_CHECKING:
-    from export.verdict import Verdict
+    from export.verify.verdict import Verdict
 
 
 def check_parity(
@@ -23,7 +23,7 @@ def check_parity(
     device: str | None = None,
 ) -> list["Verdict"]:
     """A verdict for each model, on `text` or else on text that the float model writes."""
-    from export.verdict import judge  # loads torch
+    from export.verify.verdict import judge  # loads torch
     from train.checkpoint import Checkpoint
 
     loaded = Checkpoint.load(checkpoint)

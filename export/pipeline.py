@@ -6,23 +6,22 @@ from functools import partial
 
 import numpy as np
 
-from export.blocks import BlockDense
-from export.draft import Draft
-from export.quantization import pack, pack_with_feedback
-from export.ranges import with_ranges
+from export.formats.draft import Draft
+from export.quantize.blocks import BlockDense
+from export.quantize.packing import pack, pack_with_feedback
+from export.quantize.ranges import with_ranges
 from export.recipes import Recipe, finer_recipes
 from export.samples import calibration_tokens, judged_tokens
-from export.verdict import DIVERGENCE_LIMITS, judge_on, precision_of
-from runtime import Generator, known_answers
-from runtime.alphabet import Tokens
-from runtime.console import notice
+from export.verify.verdict import DIVERGENCE_LIMITS, judge_on, precision_of
+from runtime import Generator
+from runtime.cli.console import notice
 from runtime.engines.base import Engine
 from runtime.errors import ModelError
-from runtime.manifest import KnownAnswers, Manifest
-from runtime.options import Options
-from runtime.packed import Packed
-from runtime.sampler import Sampler
-from runtime.weights import Weights
+from runtime.model import known_answers
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import KnownAnswers, Manifest
+from runtime.model.packed import Packed
+from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 
 _ANSWER_STEPS, _ANSWER_PROBES = 12, 4
@@ -94,7 +93,7 @@ def _attempts(
             for where, verdict in zip(judged, verdicts, strict=True)
             for failure in verdict.failures
         ]
-        error, tolerance = known_answers.deviation(file.engine)
+        error, tolerance = known_answers.deviation(file.engine.step, file.manifest)
         if draft.recipe.fused:
             error = float(np.maximum(error, _block_error(file.engine)))
         if not error <= tolerance:
@@ -104,16 +103,15 @@ def _attempts(
 
 
 def _block_error(engine: Engine) -> float:
-    """How far the logits of a block, written or read, are from those of single steps."""
-    _, h, c = start = engine.start()
-    draws = np.random.default_rng(0).random((_ANSWER_STEPS, 1))
-    sampler = Sampler(engine.manifest.alphabet, Options(_ANSWER_STEPS))
-    tokens, (written, _, _) = engine.write(start, draws, sampler)
-    at_once, stepped = (
-        engine.read(tokens, h, c, True)[0],
-        Engine.read(engine, tokens, h, c, True)[0],
+    """How far the logits of a block of tokens are from those of single steps."""
+    _, h, c = engine.start()
+    tokens = np.random.default_rng(0).integers(
+        engine.vocabulary_size, size=(_ANSWER_STEPS, 1), dtype="i4"
     )
-    return float(np.maximum(np.abs(at_once - stepped).max(), np.abs(written - stepped[-1]).mean()))
+    at_once, stepped = (
+        feed(engine, tokens, h, c, True) for feed in (type(engine).feed, Engine.feed)
+    )
+    return float(np.abs(at_once[0] - stepped[0]).max())
 
 
 def drafts_for(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Iterator[Draft]:

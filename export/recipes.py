@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from runtime.errors import InputError
-from runtime.manifest import ACTIVATIONS
+from runtime.model.manifest import ACTIVATIONS
 
 SHERPA = "sherpa-onnx"
 

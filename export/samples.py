@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from runtime import Generator
-from runtime.alphabet import Tokens, normalize_stream
 from runtime.errors import InputError
 from runtime.files import PathLike, read_chunks
 from runtime.limits import check_whole
-from runtime.reference import Step
-from runtime.weights import Floats
+from runtime.model.alphabet import Tokens, normalize_stream
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint

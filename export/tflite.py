@@ -3,14 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from export.firmware import firmware_paths, write_firmware
 from export.recipes import choose_recipe
-from export.vela import Npu
+from export.targets.micro.firmware import firmware_paths, write_firmware
+from export.targets.micro.vela import Npu
 from export.writing import given_text, output_path, parser_for, report, write
-from runtime.console import Arguments, command, notice, show
+from runtime.cli.console import Arguments, command, notice, show
 from runtime.errors import InputError
 from runtime.files import PathLike
-from runtime.manifest import ACTIVATIONS
+from runtime.model.manifest import ACTIVATIONS
 
 
 def export_tflite(

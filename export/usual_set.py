@@ -9,12 +9,12 @@ from export.recipes import Recipe, choose_recipe
 from export.samples import LENGTH
 from export.writing import output_path
 from runtime import Generator
+from runtime.cli.timing import time_generation
 from runtime.files import PathLike
 from runtime.output_files import replace_all
-from runtime.timing import time_generation
 
 if TYPE_CHECKING:
-    from export.verdict import Verdict
+    from export.verify.verdict import Verdict
 
 _RECIPES = {
     ".onnx": choose_recipe(".onnx"),
@@ -53,7 +53,7 @@ def export_usual_set(
     check_ours(recipes, overwrite)
 
     from export.pipeline import checked_drafts  # loads torch
-    from export.verdict import judge
+    from export.verify.verdict import judge
     from train.checkpoint import Checkpoint
 
     loaded = Checkpoint.load(checkpoint)

@@ -6,10 +6,10 @@ from pathlib import Path
 from export.ownership import check_ours
 from export.recipes import Recipe, default_precision, targets
 from export.samples import read_sample
-from runtime.console import notice, show
+from runtime.cli.console import notice, show
 from runtime.errors import InputError
 from runtime.files import PathLike
-from runtime.manifest import PRECISIONS
+from runtime.model.manifest import PRECISIONS
 from runtime.output_files import check_output, replace_all
 
 

@@ -1,8 +1,8 @@
 """Run an exported character LSTM. Needs NumPy alone; each engine is loaded when a file needs it."""
 
+from runtime.decode.scoring import Score
 from runtime.errors import CharLSTMError
 from runtime.generator import Generator
-from runtime.reading import Score
 from runtime.state import State
 
 __all__ = ["CharLSTMError", "Generator", "Score", "State"]

@@ -4,12 +4,13 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from runtime import commands, completion
-from runtime.commands import unescape
-from runtime.console import Arguments, command, typed
+from runtime.cli import commands
+from runtime.cli.commands import unescape
+from runtime.cli.console import Arguments, command, typed
+from runtime.decode import completion
+from runtime.decode.options import GenerationOptions
 from runtime.engines import ENGINES
 from runtime.generator import DEFAULT_LENGTH, Generator
-from runtime.options import Options
 
 Add = Callable[..., Any]
 
@@ -18,13 +19,17 @@ def _generate(add: Add) -> None:
     add("--prompt", type=typed, default="", help="the text to go on from")
     add("--length", type=int, default=DEFAULT_LENGTH, help="characters (default: %(default)s)")
     add("--count", type=int, default=1, help="how many texts, or items of a model of lines")
-    add("--temperature", type=float, help=f"0 is greedy (default: {Options.temperature})")
+    add("--temperature", type=float, help=f"0 is greedy (default: {GenerationOptions.temperature})")
     add("--seed", type=int, help="fixes the text")
     add("--top-k", type=int, help="keep the K likeliest characters")
     add("--top-p", type=float, help="keep the likeliest characters that add up to P")
     add("--min-p", type=float, help="drop characters less than P times as likely as the best")
     add("--repetition-penalty", type=float, help="divides the odds of recent characters")
-    add("--repetition-window", type=int, help=f"how recent (default: {Options.repetition_window})")
+    add(
+        "--repetition-window",
+        type=int,
+        help=f"how recent (default: {GenerationOptions.repetition_window})",
+    )
     add("--allowed", type=unescape, help=r"write only these characters; \n is a line break")
     add("--banned", type=unescape, help="never write these characters")
     add("--stop", type=unescape, action="append", help="end before this text; may be repeated")

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from runtime.alphabet import Tokens
 from runtime.engines.base import Engine
 from runtime.errors import InputError
 from runtime.limits import MAX_BATCH
-from runtime.manifest import Manifest
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.weights import Floats
 from runtime.state import State
-from runtime.weights import Floats
 
 Item = TypeVar("Item")
 

@@ -9,24 +9,24 @@ from typing import Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from runtime import reading
-from runtime.alphabet import Alphabet, checked_text, last_boundary, recut
 from runtime.arguments import checked_state, checked_step, each
-from runtime.completion import BEAM, MAX_LENGTH, Boundary, Completion, search
-from runtime.decoding import Decoder
+from runtime.decode.completion import BEAM, MAX_LENGTH, Boundary, Completion, search
+from runtime.decode.decoding import Decoder
+from runtime.decode.options import GenerationKeywords, GenerationOptions, characters_of
+from runtime.decode.pieces import LONG_PIECE, Piece, join, own_scores
+from runtime.decode.scoring import feed_texts
 from runtime.engines import open_engine
 from runtime.engines.base import ROWS, Engine, Placement
 from runtime.engines.numpy import NumpyEngine
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.limits import MAX_BATCH, check_whole
-from runtime.manifest import Manifest, model_id_of
-from runtime.model_file import ModelFile
-from runtime.options import OptionFields, Options, characters_of
-from runtime.pieces import LONG_PIECE, Piece, join, own_scores
-from runtime.reference import Step, log_softmax
+from runtime.model.alphabet import Alphabet, checked_text, last_boundary, recut
+from runtime.model.manifest import Manifest
+from runtime.model.model_file import ModelFile
+from runtime.model.reference import LogProbs, StateBatch, Step, log_softmax
+from runtime.model.weights import Floats, Weights, model_id_of
 from runtime.state import State, states_of
-from runtime.weights import Floats, Weights
 
 DEFAULT_LENGTH = 500
 
@@ -118,7 +118,7 @@ class Generator:
             yield self._own_scores(first, scores)
             for text in texts:
                 tokens = alphabet.encode(alphabet.normalize(text))
-                carried, (scores,) = reading.read(self.engine, carried, [tokens], scoring=True)
+                carried, (scores,) = feed_texts(self.engine, carried, [tokens], scoring=True)
                 yield scores
 
     def generate(
@@ -127,10 +127,12 @@ class Generator:
         length: int = DEFAULT_LENGTH,
         *,
         state: State | None = None,
-        **options: Unpack[OptionFields],
+        **options: Unpack[GenerationKeywords],
     ) -> str:
         """What follows the prompt: `length` characters, or those before a stop string."""
-        return "".join(self._generated(prompt, state, Options(length, **options), eager=True))
+        return "".join(
+            self._generated(prompt, state, GenerationOptions(length, **options), eager=True)
+        )
 
     def stream(
         self,
@@ -138,10 +140,10 @@ class Generator:
         length: int = DEFAULT_LENGTH,
         *,
         state: State | None = None,
-        **options: Unpack[OptionFields],
+        **options: Unpack[GenerationKeywords],
     ) -> Iterator[str]:
         """The text of `generate`, lazily, in pieces."""
-        return self._generated(prompt, state, Options(length, **options), eager=False)
+        return self._generated(prompt, state, GenerationOptions(length, **options), eager=False)
 
     def generate_many(
         self,
@@ -149,10 +151,10 @@ class Generator:
         length: int = DEFAULT_LENGTH,
         *,
         state: State | None = None,
-        **options: Unpack[OptionFields],
+        **options: Unpack[GenerationKeywords],
     ) -> list[str]:
         """A text for each prompt, as one batch. Equal prompts get different texts."""
-        decoder = Decoder(self.engine, Options(length, **options))
+        decoder = Decoder(self.engine, GenerationOptions(length, **options))
         prompts = list(map(checked_text, each("prompts", prompts)))
         seen: Counter[str] = Counter()
         texts: list[str] = []
@@ -201,7 +203,7 @@ class Generator:
         return Boundary.of(self.manifest.alphabet, None)
 
     def _generated(
-        self, prompt: str, state: State | None, options: Options, eager: bool
+        self, prompt: str, state: State | None, options: GenerationOptions, eager: bool
     ) -> Iterator[str]:
         pieces = Decoder(self.engine, options).run(self._after(state, [prompt]), [0], eager)
         return (piece for _, piece in pieces)
@@ -240,17 +242,17 @@ class Generator:
         withdrawn = self.score(piece.reread, state=piece.start)
         return own_scores(self.manifest.alphabet, piece, scores, withdrawn)
 
-    def _after(self, state: State | None, prompts: Sequence[str]) -> Step:
+    def _after(self, state: State | None, prompts: Sequence[str]) -> StateBatch:
         """A row for each prompt, after `state`. Equal prompts are read once."""
         different = dict.fromkeys(map(checked_text, prompts))
         places = {prompt: place for place, prompt in enumerate(different)}
         (log_probs, h, c), _ = self._read(self._following(state, places), scoring=False)
         rows = [places[prompt] for prompt in prompts] if len(places) < len(prompts) else slice(None)
-        return log_probs[rows], h[rows], c[rows]
+        return LogProbs(log_probs[rows]), h[rows], c[rows]
 
     def _batches(
         self, pieces: Sequence[Piece], scoring: bool
-    ) -> Iterator[tuple[Sequence[int], Step, list[Floats]]]:
+    ) -> Iterator[tuple[Sequence[int], StateBatch, list[Floats]]]:
         """(rows, their states, their scores), in batches of texts of similar length."""
         if len(pieces) == 1:
             yield (0,), *self._read(pieces, scoring)
@@ -260,9 +262,9 @@ class Generator:
             rows = order[begin : begin + ROWS]
             yield rows, *self._read([pieces[row] for row in rows], scoring)
 
-    def _read(self, pieces: Sequence[Piece], scoring: bool) -> tuple[Step, list[Floats]]:
+    def _read(self, pieces: Sequence[Piece], scoring: bool) -> tuple[StateBatch, list[Floats]]:
         alphabet = self.manifest.alphabet
         tokens = [alphabet.encode(alphabet.normalize(piece.text)) for piece in pieces]
         log_probs, h, c = zip(*[(s.log_probs, s.h, s.c) for s, _, _, _ in pieces], strict=True)
-        start = np.array(log_probs), np.array(h), np.array(c)
-        return reading.read(self.engine, start, tokens, scoring)
+        start = LogProbs(np.array(log_probs)), np.array(h), np.array(c)
+        return feed_texts(self.engine, start, tokens, scoring)

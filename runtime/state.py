@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from runtime.errors import InputError
-from runtime.reference import Step
-from runtime.weights import Floats
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 _MAGIC = b"charlstm state\0\0"
 _VERSION = 1

@@ -16,8 +16,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from runtime import Generator
-from runtime.alphabet import Alphabet
-from runtime.weights import Layer, Weights
+from runtime.model.alphabet import Alphabet
+from runtime.model.weights import Layer, Weights
 
 settings.register_profile(
     "quick",

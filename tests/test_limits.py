@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from export.pipeline import drafts_for
 from export.recipes import choose_recipe
 from runtime import CharLSTMError, Generator
-from runtime.alphabet import Alphabet, normalize, normalize_stream
 from runtime.limits import MAX_BATCH, MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH
-from runtime.manifest import Manifest
-from runtime.model_file import ModelFile
-from runtime.weights import Layer, Weights
+from runtime.model.alphabet import Alphabet, normalize, normalize_stream
+from runtime.model.manifest import Manifest
+from runtime.model.model_file import ModelFile
+from runtime.model.weights import Layer, Weights
 from train import train
 from train.checkpoint import Checkpoint
 from train.convert import convert
@@ -156,7 +156,7 @@ def test_a_full_disk_gets_one_line(exported, untrained):
 def test_a_flood_of_combining_marks_takes_linear_time():
     code = r"""
 from itertools import repeat
-from runtime.alphabet import normalize, normalize_stream
+from runtime.model.alphabet import normalize, normalize_stream
 half = 400_000
 assert normalize("e" + "\u0301\u0323" * half) == "\u1eb9" + "\u0323" * (half - 1) + "\u0301" * half
 assert set(next(normalize_stream(repeat("\u0301")))) == {"\u0301"}  # from a stream with no end

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib import import_module
 from pathlib import Path
 
@@ -50,6 +52,30 @@ def test_imports_go_one_way(package):
     found = {path: barred & set(imported_by(path)) for path in (ROOT / package).rglob("*.py")}
     assert found
     assert not {path: names for path, names in found.items() if names}
+
+
+def source_modules():
+    paths = [path for package in LAYERS for path in (ROOT / package).rglob("*.py")]
+    names = (".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths)
+    return {name.removesuffix(".__init__"): path for name, path in zip(names, paths, strict=True)}
+
+
+def test_no_import_leads_back_to_its_module():
+    """Imports inside functions count too."""
+    modules, graph = source_modules(), TopologicalSorter()
+    for name, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                graph.add(name, *(alias.name for alias in node.names))
+            elif isinstance(node, ast.ImportFrom):
+                members = (f"{node.module}.{alias.name}" for alias in node.names)
+                graph.add(name, *(m if m in modules else node.module for m in members))
+    assert set(graph.static_order()) > {"runtime.generator", "runtime.engines.litert.devices"}
+
+
+def test_no_folder_lists_more_than_a_dozen_modules():
+    folders = Counter(p.parent for p in source_modules().values() if p.name != "__init__.py")
+    assert {folder: count for folder, count in folders.items() if count > 12} == {}
 
 
 def test_importing_the_packages_loads_no_framework_and_no_command():

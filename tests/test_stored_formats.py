@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from export.samples import float_generator
-from runtime import Generator, State, known_answers
+from runtime import Generator, State
 from runtime.engines import ENGINES
+from runtime.model import known_answers
 from train import train
 from train.checkpoint import Checkpoint
 
@@ -18,7 +19,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
 RELEASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json"))
 MODELS = [
     (path.parent.name, path.name, engine)
-    for engine, suffix in ENGINES.items()
+    for engine, (suffix, _) in ENGINES.items()
     for path in sorted(FIXTURES.glob(f"*/*{suffix}"))
 ]
 
@@ -46,7 +47,7 @@ def test_no_stored_file_is_lost():
 def test_a_model_scores_as_it_did(release, name, engine):
     expected, g = expected_of(release), Generator(FIXTURES / release / name, engine=engine)
     assert g.manifest.model_id == expected["model_id"]
-    error, tolerance = known_answers.deviation(g.engine)
+    error, tolerance = known_answers.deviation(g.engine.step, g.manifest)
     assert error <= tolerance
     # Engines and CPUs round activations differently. The file says how far that moves a logit,
     # and a score is the difference of two.

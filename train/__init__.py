@@ -22,7 +22,7 @@ def train(
     Keywords are the command's options. Without `output`, nothing is written. The result's
     `training["loss"]` is its held-out loss, and `training["history"]` its learning curve.
     """
-    from train.run import run
+    from train.run.session import run
 
     paths = corpus if isinstance(corpus, Sequence) and not isinstance(corpus, str) else [corpus]
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}

@@ -6,9 +6,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from runtime import Generator
-from runtime.console import Arguments, command, show
+from runtime.cli.console import Arguments, command, show
 from train import train
-from train.sizing import parse_size
+from train.network.sizing import parse_size
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint

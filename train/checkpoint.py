@@ -10,13 +10,12 @@ from typing import Any, Self
 
 import torch
 
-from runtime.alphabet import Alphabet
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_model_bytes
 from runtime.limits import MAX_CHECKPOINT_BYTES
-from runtime.manifest import model_id_of
+from runtime.model.alphabet import Alphabet
+from runtime.model.weights import Weights, model_id_of
 from runtime.output_files import replacing
-from runtime.weights import Weights
 
 FORMAT = "charlstm-checkpoint"
 VERSION = 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Self, TypedDict
 
 from runtime.errors import InputError
 from runtime.files import PathLike
@@ -126,6 +126,32 @@ class Options:
         hidden = DEFAULT_WIDTH if self.hidden is None else self.hidden
         given = tuple(hidden) if isinstance(hidden, Sequence) else (hidden,)
         return given * (self.layers or DEFAULT_LAYERS) if len(given) == 1 else given
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long a run lasts."""
+
+    minutes: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        limits = (options.minutes, options.epochs, options.steps)
+        # A small corpus has nothing left to teach long before the minutes are up.
+        return cls(*limits) if any(limits) else cls(minutes=3, epochs=60)
+
+    def progress(self, seconds: float, epochs: float, steps: int, reserve: float = 0) -> float:
+        """The share that is spent, keeping `reserve` seconds for the last validation."""
+        shares = [
+            epochs / self.epochs if self.epochs else 0,
+            steps / self.steps if self.steps else 0,
+        ]
+        if self.minutes:
+            allowed = self.minutes * 60
+            shares.append(seconds / max(allowed - reserve, allowed / 2))
+        return min(1.0, max(shares))
 
 
 def flag(name: str) -> str:

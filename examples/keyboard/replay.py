@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Protocol
 
 from runtime import CharLSTMError, Generator
-from runtime.console import Arguments, command
+from runtime.cli.console import Arguments, command
 from runtime.files import read_text
 
 SUGGESTIONS = 3

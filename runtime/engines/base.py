@@ -11,14 +11,14 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from runtime.alphabet import Tokens
-from runtime.draws import Draws
+from runtime.decode.draws import Draws
+from runtime.decode.sampler import Sampler
 from runtime.errors import EngineError, InputError
 from runtime.limits import check_whole
-from runtime.manifest import Manifest
-from runtime.reference import Step
-from runtime.sampler import Sampler
-from runtime.weights import Floats
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 ROWS = 64  # larger batches are no faster a row, so they run in parts of this size
 
@@ -71,16 +71,16 @@ class Engine(ABC):
         return (self.reopen, ()) if self.reopen else super().__reduce_ex__(protocol)
 
     @abstractmethod
-    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         """The raw step, for at most ROWS rows, or as many as the file is fixed at."""
 
     def step(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         """The raw step, for any number of rows."""
         rows = self.manifest.batch or ROWS
         if len(tokens) <= rows:
-            return self.step_part(tokens, h, c)
+            return self.step_batch(tokens, h, c)
         parts = [slice(begin, begin + rows) for begin in range(0, len(tokens), rows)]
-        results = [self.step_part(tokens[part], h[part], c[part]) for part in parts]
+        results = [self.step_batch(tokens[part], h[part], c[part]) for part in parts]
         logits, h, c = map(np.concatenate, zip(*results, strict=True))
         return logits, h, c
 
@@ -99,14 +99,14 @@ class Engine(ABC):
             h, c = h * kept, c * kept
         return self.step(tokens, h, c)
 
-    def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
-        """Feed tokens [T, B]. Logits are [T, B, V] if `every`, else those of the last step only."""
-        kept = np.empty((len(tokens) if every else 1, len(h), self.vocabulary_size), "f4")
+    def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
+        """Feed tokens [T, B]. Logits are [T, B, V] if `all_logits`, else the last step's."""
+        kept = np.empty((len(tokens) if all_logits else 1, len(h), self.vocabulary_size), "f4")
         for time, column in enumerate(tokens):
-            kept[time if every else 0], h, c = self.advance(column, h, c)
+            kept[time if all_logits else 0], h, c = self.advance(column, h, c)
         return kept, h, c
 
-    def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+    def generate(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
         """Pick a token and feed it, once for each of draws [T, B]."""
         tokens = np.empty(draws.shape, np.int32)
         for time, column in enumerate(draws):

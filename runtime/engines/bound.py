@@ -9,20 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.alphabet import Tokens
-from runtime.draws import Draws
+from runtime.decode.draws import Draws
+from runtime.decode.sampler import Sampler, unchecked
 from runtime.engines.base import Engine
-from runtime.manifest import INPUTS, OUTPUTS, Manifest
-from runtime.reference import Step
-from runtime.sampler import Sampler, unchecked
-from runtime.weights import Floats
-
-
-def contract_shapes(manifest: Manifest, rows: int) -> dict[str, tuple[int, ...]]:
-    """The shape of each input and output, by name."""
-    state = (rows, manifest.state_size)
-    shapes = [(rows,), state, state, (rows, len(manifest.alphabet)), state, state]
-    return dict(zip(INPUTS + OUTPUTS, shapes, strict=True))
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.ports import INPUTS, OUTPUTS
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 
 @dataclass(frozen=True)
@@ -104,7 +98,7 @@ class BoundEngine(Engine):
     def bind(self, rows: int) -> tuple[dict[str, Port], Callable[[], object]]:
         """New ports for this batch size, by name, and the call that runs the graph on them."""
 
-    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         rows = len(tokens)
         size = rows if rows <= 4 else -(-rows // 4) * 4  # few sizes, as each may copy the weights
         binding = self._take(size)
@@ -112,23 +106,23 @@ class BoundEngine(Engine):
         self._idle[size].append(binding)
         return results
 
-    def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
+    def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
         if len(h) > 1:
-            return super().read(tokens, h, c, every)
+            return super().feed(tokens, h, c, all_logits)
         binding = self._take_row(h, c)
         feed = binding.feed
-        kept = np.empty((len(tokens) if every else 0, self.vocabulary_size), np.float32)
+        kept = np.empty((len(tokens) if all_logits else 0, self.vocabulary_size), np.float32)
         for time, token in enumerate(tokens[:, 0].tolist()):
             logits = feed(token)
-            if every:
+            if all_logits:
                 kept[time] = logits
         logits, h, c = self._leave_row(binding)
-        return (kept if every else logits)[:, None], h, c
+        return (kept if all_logits else logits)[:, None], h, c
 
-    def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+    def generate(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
         logits, h, c = state
         if len(h) > 1:
-            return super().write(state, draws, sampler)
+            return super().generate(state, draws, sampler)
         binding = self._take_row(h, c)
         feed, pick, logits = binding.feed, sampler.picker(), logits[0]
         tokens = []

@@ -1,12 +1,12 @@
 """The NumPy reference as an engine: it needs nothing else installed."""
 
-from runtime import reference
-from runtime.alphabet import Tokens
 from runtime.engines.base import Engine, Placement
-from runtime.manifest import Manifest
-from runtime.model_file import ModelFile
-from runtime.packed import Packed
-from runtime.weights import Floats, Weights
+from runtime.model import reference
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.model_file import ModelFile
+from runtime.model.packed import Packed
+from runtime.model.weights import Floats, Weights
 
 
 class NumpyEngine(Engine):
@@ -14,7 +14,7 @@ class NumpyEngine(Engine):
         super().__init__(manifest, "NumPy reference")
         self._weights = weights
 
-    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> reference.Step:
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> reference.Step:
         return reference.step(self._weights, tokens, h, c)
 
 

@@ -15,7 +15,7 @@ SELECTED = {"cortex-a76": "", "cortex-a53": "known_answers or neighbours or extr
 
 # The delegate library of test_devices.py would be compiled for the host.
 RUNTIME_TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/runtime"]
-RUNTIME_TESTS += ["--ignore=tests/runtime/test_devices.py"]
+RUNTIME_TESTS += ["--ignore=tests/runtime/engines/test_devices.py"]
 
 FINGERPRINT = """if True:
     import hashlib, json, sys, numpy, runtime

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runtime.alphabet import Alphabet
-from runtime.weights import Layer, Weights
+from runtime.model.alphabet import Alphabet
+from runtime.model.weights import Layer, Weights
 from train.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.devices

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from export.builders import arena
-from export.builders.flatbuffer import parse
+from export.formats.tflite import arena
+from export.formats.tflite.flatbuffer import parse
+from export.targets.micro.vela import Npu
 from export.tflite import export_tflite
-from export.vela import Npu
 from runtime import Generator
-from runtime.options import Options
-from runtime.sampler import Sampler
+from runtime.decode.options import GenerationOptions
+from runtime.decode.sampler import Sampler
 from train.checkpoint import Checkpoint
 
 micro = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
@@ -168,7 +168,7 @@ def test_it_samples_as_python_does(checkpoint, built):
     alphabet, draws = generator.manifest.alphabet, np.random.default_rng(0).random(200)
     assert device.call("start") == OK
     logits = np.tile(generator.start().log_probs, (len(draws), 1))
-    expected = Sampler(alphabet, Options(1, temperature=1.5)).pick(logits, draws).tolist()
+    expected = Sampler(alphabet, GenerationOptions(1, temperature=1.5)).pick(logits, draws).tolist()
     assert len(set(expected)) > 5
     assert [device.sample(1.5, draw) for draw in draws] == expected
     assert list(map(device.text, range(len(alphabet)))) == list(alphabet.characters)

@@ -116,7 +116,7 @@ def test_a_mistake_gets_one_line(checkpoint, capsys, name, arguments, cause):
 def test_a_file_that_computes_something_else_replaces_nothing(checkpoint, monkeypatch):
     path = export_onnx(checkpoint)
     earlier = path.read_bytes()
-    builder = import_module("export.builders.onnx").OnnxBuilder
+    builder = import_module("export.formats.onnx.step").OnnxBuilder
     monkeypatch.setattr(builder, "tanh", builder.sigmoid)
     with pytest.raises(CharLSTMError, match="nothing was written"):
         export_onnx(checkpoint)

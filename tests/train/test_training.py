@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 
 from runtime import Generator
-from runtime.alphabet import UNKNOWN, Alphabet
+from runtime.model.alphabet import UNKNOWN, Alphabet
 from train import train
 from train.__main__ import main
-from train.budget import Budget
 from train.checkpoint import Checkpoint
-from train.corpus import Corpus
-from train.initial import extended_model, random_weights
-from train.options import OptionFields, Options
-from train.sizing import Shape
+from train.data.corpus import Corpus
+from train.network.initial import extended_model, random_weights
+from train.network.sizing import Shape
+from train.options import Budget, OptionFields, Options
 
 
 def generator(checkpoint):

@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from runtime.console import Arguments, command, show, table
+from runtime.cli.console import Arguments, command, show, table
 from train.convert import convert
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from runtime.alphabet import LINE_BREAK
-from runtime.console import notice
+from runtime.cli.console import notice
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_text
 from runtime.limits import check_whole
+from runtime.model.alphabet import LINE_BREAK
 from train import train
 from train.checkpoint import Checkpoint
 from train.convert import guesses, vocabulary
@@ -19,7 +19,7 @@ from train.convert.losses import LONG_RUN, Losses, frequency_loss, known, measur
 from train.convert.parts import Source, Unverifiable
 from train.convert.reading import difference_from_framework, read_model
 from train.convert.vocabulary import Vocabulary
-from train.outputs import check_writable, copy_aside
+from train.run.outputs import check_writable, copy_aside
 
 _USUAL_WINDOW = 100
 _MAX_WINDOW = 10_000

@@ -6,9 +6,9 @@ from itertools import cycle
 
 import numpy as np
 
-from runtime import reference
-from runtime.alphabet import Tokens
-from runtime.weights import GATES, Floats, Layer, Weights
+from runtime.model import reference
+from runtime.model.alphabet import Tokens
+from runtime.model.weights import GATES, Floats, Layer, Weights
 
 Slopes = Sequence[float | None]  # of each layer's hard sigmoid, or None for the usual sigmoid
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from runtime.alphabet import LINE_BREAK, Alphabet
 from runtime.errors import InputError
-from runtime.weights import Weights
+from runtime.model.alphabet import LINE_BREAK, Alphabet
+from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 from train.convert import gates, vocabulary
 from train.convert.losses import gain

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.alphabet import Alphabet, Tokens
-from runtime.reference import log_softmax
-from runtime.weights import Floats
+from runtime.model.alphabet import Alphabet, Tokens
+from runtime.model.reference import log_softmax
+from runtime.model.weights import Floats
 from train.checkpoint import Checkpoint
 from train.convert import gates
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runtime.alphabet import Tokens
-from runtime.weights import Floats, Layer, Weights, reorder_gates
+from runtime.model.alphabet import Tokens
+from runtime.model.weights import Floats, Layer, Weights, reorder_gates
 from train.convert.gates import Slopes
 from train.convert.special_tokens import Token
 

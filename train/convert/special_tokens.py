@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from runtime.alphabet import LINE_BREAK, UNKNOWN, Alphabet
-from runtime.weights import Weights
+from runtime.model.alphabet import LINE_BREAK, UNKNOWN, Alphabet
+from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 
 # A character; a name such as <pad>; one byte of a longer character; None for a nameless token.

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runtime.alphabet import UNKNOWN, normalize
 from runtime.errors import InputError
 from runtime.files import PathLike, read_model_bytes, read_text
 from runtime.limits import MAX_VOCABULARY, check_range
+from runtime.model.alphabet import UNKNOWN, normalize
 from train.convert.parts import Refusal
 from train.convert.readers.plain_pickle import HoldsCode, is_pickle, read_pickles
 from train.convert.special_tokens import Token, role

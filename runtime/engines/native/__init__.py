@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from runtime.alphabet import Tokens
-from runtime.draws import Draws
+from runtime.decode.draws import Draws
+from runtime.decode.sampler import Sampler
 from runtime.engines.base import ROWS, Engine, Placement
 from runtime.engines.native.intrinsics import INSTRUCTIONS
 from runtime.engines.native.kernel import run
 from runtime.engines.native.memory import Array, Scratch, prepare_model, prepare_scratch
 from runtime.engines.native.product import SHARES, assist
-from runtime.manifest import Manifest
-from runtime.model_file import ModelFile
-from runtime.packed import Packed
-from runtime.reference import Step
-from runtime.sampler import Sampler
-from runtime.weights import Floats
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.model_file import ModelFile
+from runtime.model.packed import Packed
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
 
 _NO_SAMPLING = (np.empty(0), np.empty(0, np.float32), 0.0)
 _BYTES_WORTH_A_WAKE = 1 << 26  # about a millisecond of work
@@ -36,29 +36,31 @@ class NativeEngine(Engine):
         self._fields = tuple(self._model)
         self._idle: list[tuple[Any, ...]] = []  # scratch spaces that no call is using
 
-    def step_part(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         logits, h, c = np.empty((len(h), self.vocabulary_size), np.float32), h.copy(), c.copy()
         self._run(1, self._raw_fields, tokens.copy(), logits, h, c, *_NO_SAMPLING)
         return logits, h, c
 
-    def read(self, tokens: Tokens, h: Floats, c: Floats, every: bool) -> Step:
+    def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
         def read_rows(rows: slice, threads: int) -> Step:
             fed, own_h, own_c = tokens[:, rows].flatten(), h[rows].copy(), c[rows].copy()
-            logits = np.empty((len(fed) if every else len(own_h), self.vocabulary_size), np.float32)
+            logits = np.empty(
+                (len(fed) if all_logits else len(own_h), self.vocabulary_size), np.float32
+            )
             self._run(threads, self._fields, fed, logits, own_h, own_c, *_NO_SAMPLING)
             return logits.reshape(-1, len(own_h), self.vocabulary_size), own_h, own_c
 
         logits, h, c = self._spread(read_rows, *tokens.shape)
         return logits, h, c
 
-    def write(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+    def generate(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
         if sampler.truncates:
-            return super().write(state, draws, sampler)
+            return super().generate(state, draws, sampler)
 
         def write_rows(rows: slice, threads: int) -> tuple[Array, ...]:
             logits, h, c = (part[rows].copy() for part in state)
             tokens = np.empty((len(draws), len(h), 1), np.int32)
-            sampling = draws[:, rows].flatten(), sampler.mask, float(sampler.coldness)
+            sampling = draws[:, rows].flatten(), sampler.mask, float(sampler.inverse_temperature)
             self._run(threads, self._fields, tokens.ravel(), logits, h, c, *sampling)
             return tokens, logits, h, c
 

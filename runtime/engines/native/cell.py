@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from runtime.engines.native import elementary
-from runtime.engines.native.compiler import helper
-from runtime.engines.native.elementary import Activation, clamp, nearest_integer
 from runtime.engines.native.intrinsics import INPUT_ZERO
 from runtime.engines.native.memory import Array
-from runtime.weights import Floats
+from runtime.jit import elementary
+from runtime.jit.compiler import helper
+from runtime.jit.elementary import Activation, clamp, nearest_integer
+from runtime.model.weights import Floats
 
 
 @helper

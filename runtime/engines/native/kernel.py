@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from runtime.alphabet import Tokens
-from runtime.draws import Draws
+from runtime.decode.draws import Draws
 from runtime.engines.native.cell import float_cell, integer_cell, store
-from runtime.engines.native.compiler import entry, inlined
 from runtime.engines.native.memory import Model, Scratch
 from runtime.engines.native.picking import pick
 from runtime.engines.native.product import multiply
-from runtime.weights import Floats
+from runtime.jit.compiler import entry, inlined
+from runtime.model.alphabet import Tokens
+from runtime.model.weights import Floats
 
 
 @inlined
@@ -90,7 +90,7 @@ def run(
     c: Floats,
     draws: Draws,
     mask: Floats,
-    coldness: float,
+    inverse_temperature: float,
 ) -> None:
     """Advance h and c [B, S] in place over tokens [R], and fill logits with the last rows' own.
 
@@ -105,7 +105,9 @@ def run(
         end = min(first + stride, len(tokens))
         for row in range(rows if len(draws) else 0):
             draw = draws[first + row]
-            tokens[first + row] = pick(logits[row], mask, np.float32(coldness), draw, scratch.odds)
+            tokens[first + row] = pick(
+                logits[row], mask, np.float32(inverse_temperature), draw, scratch.odds
+            )
         _forward(model, scratch, tokens[first:end], h, c, turn, end == len(tokens))
         kept = logits if len(draws) else logits[max(0, first - unkept) : max(0, end - unkept)]
         if len(kept):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from runtime.engines.base import ROWS
 from runtime.engines.native.intrinsics import INSTRUCTIONS
 from runtime.engines.native.tiles import TILE, count_tiles, lay_out
-from runtime.packed import UNIT, Packed
-from runtime.weights import Floats
+from runtime.model.packed import UNIT, Packed
+from runtime.model.weights import Floats
 
 _CACHE_LINE, _HUGE_PAGE = 64, 1 << 21
 

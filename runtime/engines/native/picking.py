@@ -4,10 +4,10 @@ import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from runtime.engines.native.compiler import helper
-from runtime.engines.native.elementary import exp
 from runtime.engines.native.intrinsics import bits_to_float, float_to_bits
-from runtime.weights import Floats
+from runtime.jit.compiler import helper
+from runtime.jit.elementary import exp
+from runtime.model.weights import Floats
 
 # Odds are integers: their sums and maxima do not depend on order, so those loops vectorize.
 _CERTAIN = f32(2**30)
@@ -29,22 +29,24 @@ def _total(odds: NDArray[np.int32]) -> int:
 
 
 @helper
-def pick(logits: Floats, mask: Floats, coldness: f32, draw: float, odds: NDArray[np.int32]) -> int:
-    """As `Sampler.pick`; a coldness of 0 is greedy. `odds` is scratch space."""
+def pick(
+    logits: Floats, mask: Floats, inverse_temperature: f32, draw: float, odds: NDArray[np.int32]
+) -> int:
+    """As `Sampler.pick`; a inverse_temperature of 0 is greedy. `odds` is scratch space."""
     size = len(mask)
     highest = np.int32(-(2**31))
     for place in range(size):
         odds[place] = _in_float_order(float_to_bits(logits[place] + mask[place]))
         highest = max(highest, odds[place])
     token = 0
-    if coldness == 0:
+    if inverse_temperature == 0:
         while odds[token] != highest:
             token += 1
         return token
 
     top = bits_to_float(_in_float_order(highest))
     for place in range(size):
-        scaled = (logits[place] + mask[place] - top) * coldness
+        scaled = (logits[place] + mask[place] - top) * inverse_temperature
         odds[place] = np.int32(exp(scaled if scaled > f32(-30) else f32(-30)) * _CERTAIN)
     left = np.int64(draw * _total(odds))
     while token + _GROUP < size:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from runtime.engines.native import intrinsics
-from runtime.engines.native.compiler import entry, helper, inlined
 from runtime.engines.native.intrinsics import BLOCK_ROWS, atomic_read, atomic_swap
 from runtime.engines.native.memory import Array, Model, Scratch
 from runtime.engines.native.tiles import HEADER_LINES, INT4_OFFSET, TILE
-from runtime.weights import Floats
+from runtime.jit.compiler import entry, helper, inlined
+from runtime.model.weights import Floats
 
 SHARES, _MATRIX, _FIRST_ROW, _ROWS, _BACKWARD = range(5)  # places in the first line
 _DONE, _OFFERED, _TAKEN = range(3)  # states of a share

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from runtime.engines.native.instructions import I32, InstructionSet, call, constant
-from runtime.weights import Floats
+from runtime.model.weights import Floats
 
 TILE, NARROW_TILE = 64, 16
 HEADER_LINES = 2

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from runtime import reference
+from runtime.model import reference
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from torch import nn
 from export.tflite import export_tflite
 from runtime import Generator
 from runtime.errors import InputError
-from runtime.reference import log_softmax
+from runtime.model.reference import log_softmax
 from train.checkpoint import Checkpoint
 from train.convert import convert
 from train.convert.__main__ import main

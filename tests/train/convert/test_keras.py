@@ -9,8 +9,8 @@ import pytest
 from keras import layers
 
 from runtime.errors import ModelError
-from runtime.reference import log_softmax, step
-from runtime.weights import Layer, Weights, reorder_gates
+from runtime.model.reference import log_softmax, step
+from runtime.model.weights import Layer, Weights, reorder_gates
 from train.convert.parts import Refusal, Unverifiable
 from train.convert.readers import keras_weights
 from train.convert.readers.keras_config import describe

@@ -16,7 +16,7 @@ from export.parity import check_parity
 from export.usual_set import export_usual_set
 from runtime import Generator
 from runtime.errors import InputError, ModelError
-from runtime.reference import log_softmax
+from runtime.model.reference import log_softmax
 from train.convert import convert
 from train.convert.__main__ import main
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from runtime.errors import InputError
 from train.convert.special_tokens import with_alphabet
 from train.convert.vocabulary import fitting, of_corpus, read_as_tutorials_do, read_vocabularies
-from train.initial import random_weights
-from train.sizing import Shape
+from train.network.initial import random_weights
+from train.network.sizing import Shape
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
 

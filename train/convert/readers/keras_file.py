@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime.alphabet import Tokens
-from runtime.weights import Floats
+from runtime.model.alphabet import Tokens
+from runtime.model.weights import Floats
 from train.convert.gates import KERAS_2_SLOPE, KERAS_3_SLOPE
 from train.convert.parts import (
     Dense,

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from runtime.alphabet import Tokens
-from runtime.weights import Floats, Layer
+from runtime.model.alphabet import Tokens
+from runtime.model.weights import Floats, Layer
 from train import checkpoint
 from train.convert.parts import (
     Dense,

@@ -1,1 +1,0 @@
-"""A builder for each file format, behind the protocol of `export.graph`."""

@@ -1,0 +1,1 @@
+"""The step graph, and a builder of it for each file format."""

@@ -1,0 +1,60 @@
+"""The step graph, written once for every format.
+
+Shapes: all tensors are [batch, columns], but for the token, which is [batch].
+"""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol, TypeVar
+
+from runtime.model.packed import Dense, Packed
+
+Tensor = TypeVar("Tensor")
+
+# What a tensor holds, which tells a full-integer graph its range. "unit" lies inside (-1, 1).
+Kind = Literal["i", "f", "o", "g", "sigmoid", "unit", "c", "logits"]
+
+
+class Builder(Protocol[Tensor]):
+    def inputs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """token, h and c."""
+
+    def outputs(self, logits: Tensor, h: Tensor, c: Tensor) -> None: ...
+
+    def lookup(self, token: Tensor, packed: Packed) -> Tensor:
+        """The token's row of the table."""
+
+    def dense(
+        self, x: Tensor, dense: Dense, kinds: Sequence[Kind], plus: Tensor | None = None
+    ) -> list[Tensor]:
+        """The product with its bias and `plus` added, cut into one equal part for each kind."""
+
+    def split(self, x: Tensor, sizes: Sequence[int]) -> list[Tensor]: ...
+
+    def concat(self, parts: Sequence[Tensor]) -> Tensor: ...
+
+    def add(self, a: Tensor, b: Tensor, kind: Kind) -> Tensor: ...
+
+    def mul(self, a: Tensor, b: Tensor, kind: Kind) -> Tensor: ...
+
+    def sigmoid(self, x: Tensor) -> Tensor: ...
+
+    def tanh(self, x: Tensor) -> Tensor: ...
+
+
+def build_step(b: Builder[Tensor], packed: Packed) -> None:
+    token, all_h, all_c = b.inputs()
+    x = b.lookup(token, packed)
+    states = zip(b.split(all_h, packed.widths), b.split(all_c, packed.widths), strict=True)
+    h_next: list[Tensor] = []
+    c_next: list[Tensor] = []
+    for layer, (h, c) in zip(packed.layers, states, strict=True):
+        if packed.folded and not h_next:
+            i, f, o, g = b.dense(h, layer, ["i", "f", "o", "g"], plus=x)
+        else:
+            i, f, o, g = b.dense(b.concat([x, h]), layer, ["i", "f", "o", "g"])
+        c = b.add(b.mul(b.sigmoid(f), c, "c"), b.mul(b.sigmoid(i), b.tanh(g), "unit"), "c")
+        x = b.mul(b.sigmoid(o), b.tanh(c), "unit")
+        h_next.append(x)
+        c_next.append(c)
+    (logits,) = b.dense(x, packed.output, ["logits"])
+    b.outputs(logits, b.concat(h_next), b.concat(c_next))

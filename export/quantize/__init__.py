@@ -1,0 +1,1 @@
+"""Float weights and activations to integers."""

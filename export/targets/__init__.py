@@ -1,0 +1,1 @@
+"""Forms that a particular device or program needs."""

@@ -1,0 +1,1 @@
+"""Firmware for TFLite Micro and Ethos-U."""

@@ -1,0 +1,1 @@
+"""A language model for sherpa-onnx's streaming recognizer."""

@@ -1,0 +1,1 @@
+"""The checks behind parity: one step, then a long sequence."""

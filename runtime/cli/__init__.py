@@ -1,0 +1,1 @@
+"""The runtime's commands, and what the commands of all packages share."""

@@ -1,0 +1,1 @@
+"""Steps to text, scores and completions, in NumPy, for every engine."""

@@ -1,0 +1,1 @@
+"""What all code compiled by numba shares, in training and export too."""

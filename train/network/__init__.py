@@ -1,0 +1,1 @@
+"""The model in PyTorch, and its fast forward and backward passes."""

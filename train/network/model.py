@@ -1,0 +1,84 @@
+"""The model in stock PyTorch: what training updates, and what every export is compared with.
+
+Shapes: T characters in time, B rows in a batch, V characters, S the sum of the layer widths.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runtime.model.weights import GATES, Floats, Layer, Weights, reorder_gates
+
+TORCH_GATES = "ifgo"
+
+
+class CharLSTM(nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.widths = weights.widths
+        self.vocabulary_size = weights.vocabulary_size
+        self.embedding = None if weights.embedding is None else _parameter(weights.embedding)
+        self.layers = nn.ModuleList(map(_lstm, weights.layers))
+        self.output = _parameter(weights.output)
+        self.output_bias = _parameter(weights.output_bias)
+
+    def forward(
+        self, tokens: Tensor, h: Tensor | None = None, c: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Tokens [T, B] and states [B, S], zero if left out, to logits [T, B, V], h and c."""
+        if h is None or c is None:
+            h, c = self.zero_state(tokens.shape[1])
+        x = self.embed(tokens)
+        h_next, c_next = [], []
+        for layer, h_own, c_own in zip(self.layers, self.split(h), self.split(c), strict=True):
+            x, (h_own, c_own) = layer(x, (h_own[None], c_own[None]))
+            h_next.append(h_own[0])
+            c_next.append(c_own[0])
+        return self.predict(x), torch.cat(h_next, 1), torch.cat(c_next, 1)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        if self.embedding is None:
+            return nn.functional.one_hot(tokens.long(), self.vocabulary_size).to(self.output)
+        return nn.functional.embedding(tokens, self.embedding)
+
+    def predict(self, top: Tensor) -> Tensor:
+        return nn.functional.linear(top, self.output, self.output_bias)
+
+    def zero_state(self, rows: int) -> tuple[Tensor, Tensor]:
+        zeros = self.output.new_zeros(rows, sum(self.widths))
+        return zeros, zeros.clone()
+
+    def split(self, state: Tensor) -> list[Tensor]:
+        """Each layer's part of a packed state."""
+        return [part.contiguous() for part in state.split(list(self.widths), 1)]
+
+    def weights(self) -> Weights:
+        embedding = None if self.embedding is None else _array(self.embedding)
+        layers = tuple(
+            Layer(*(reorder_gates(_array(part), TORCH_GATES) for part in layer_parameters(layer)))
+            for layer in self.layers
+        )
+        return Weights(embedding, layers, _array(self.output), _array(self.output_bias))
+
+
+def layer_parameters(layer: nn.Module) -> list[nn.Parameter]:
+    """The input matrix, the recurrent matrix and the bias, in PyTorch's gate order."""
+    return [layer.get_parameter(name) for name in ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0")]
+
+
+def _lstm(layer: Layer) -> nn.LSTM:
+    with torch.random.fork_rng(devices=[]):  # its own initial values must not move the caller's RNG
+        lstm = nn.LSTM(layer.input.shape[1], layer.width)
+    arrays = (layer.input, layer.recurrent, layer.bias)
+    for parameter, array in zip(layer_parameters(lstm), arrays, strict=True):
+        parameter.data.copy_(torch.from_numpy(reorder_gates(array, GATES, TORCH_GATES)))
+    lstm.get_parameter("bias_hh_l0").requires_grad_(False).zero_()  # one bias a layer is enough
+    return lstm
+
+
+def _parameter(array: Floats) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(array))
+
+
+def _array(tensor: Tensor) -> Floats:
+    return np.array(tensor.detach().cpu().numpy(), np.float32)

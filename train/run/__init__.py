@@ -1,0 +1,1 @@
+"""A training run: its loop, its optimizer, its hardware and its files."""

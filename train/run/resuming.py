@@ -1,0 +1,132 @@
+"""What a checkpoint records about its run, so that `--resume` continues that very run."""
+
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from runtime.errors import InputError, ModelError
+from runtime.files import STANDARD_INPUT
+from train.checkpoint import Checkpoint
+from train.network.sizing import Shape
+from train.options import Budget, Options, flag
+from train.recipe import Recipe
+
+Settings = dict[str, Any]
+
+_FIXED = ("size", "lines", "column", "val_fraction", "max_vocabulary", "seed")
+_UNRECORDED = "unrecorded"  # the id of the model that a run of release 0.1.0 fine-tunes
+
+
+def new_settings(options: Options, init: Checkpoint | None) -> Settings:
+    recipe = options.recipe if init is None else options.recipe.for_fine_tuning()
+    return {
+        "init": init and init.model_id,
+        "given_recipe": asdict(options.recipe),
+        "recipe": asdict(recipe),
+        "began_in_0_1": False,
+    } | _option_settings(options)
+
+
+def load_run(
+    path: Path | None, options: Options, given: Collection[str]
+) -> tuple[Checkpoint, Options, Settings]:
+    """The stored run and its options. Of those `given`, only budget and hardware may differ."""
+    if path is None or not path.exists():
+        raise InputError(f"there is no {path or 'output'} to resume. Leave --resume out to start")
+    checkpoint = Checkpoint.load(path)
+    if "trainer" not in checkpoint.training:
+        raise ModelError(f"{path} holds weights, but no run to resume. Fine-tune it with --init")
+    checkpoint = _migrated(checkpoint)
+    stored = checkpoint.training["settings"]
+    _refuse_changes(checkpoint, stored, options, given)
+    changes = {name: value for name, value in stored["options"].items() if name not in given}
+    changes |= dict.fromkeys(("init", "hidden", "layers", "embedding"))
+    changes["lines"] = stored["options"]["lines"]
+    if not (options.minutes or options.epochs or options.steps):
+        changes |= stored["budget"]
+    options = replace(options, **changes)
+    return checkpoint, options, stored | _option_settings(options)
+
+
+def record_inputs(settings: Settings, corpus_digest: str, processes: int) -> None:
+    """Record these for a new run. A resumed one must meet the same."""
+    if settings.setdefault("corpus", corpus_digest) != corpus_digest:
+        raise InputError(
+            "the corpus has changed since this run began, or its held-out text has. Give the same "
+            "text to --resume, or fine-tune on the new one with --init"
+        )
+    if settings.setdefault("processes", processes) != processes:
+        raise InputError(
+            f"this run began with {settings['processes']} processes, and now has "
+            f"{processes}. Resume it with as many, or fine-tune it with --init"
+        )
+
+
+def _option_settings(options: Options) -> Settings:
+    stored = {name: getattr(options, name) for name in (*_FIXED, "encoding", "val_text")}
+    if options.val_text not in (None, STANDARD_INPUT):
+        stored["val_text"] = str(Path(stored["val_text"]).absolute())
+    return {"options": stored, "budget": asdict(Budget.of(options))}
+
+
+def _migrated(checkpoint: Checkpoint) -> Checkpoint:
+    """A run in today's form. One that began in release 0.1.0 ends as it would have there."""
+    training = checkpoint.training
+    stored, history = training["settings"], training["history"]
+    if "began_in_0_1" in stored:
+        return checkpoint
+    recipe = given = stored["recipe"] | {"blend": 0}
+    fine_tuned = any(record["step"] == 0 for record in history)
+    if fine_tuned:
+        given = recipe | {"matrix_rate": recipe["matrix_rate"] * 4, "tying": Recipe().tying}
+    settings = stored | {
+        "init": _UNRECORDED if fine_tuned else None,
+        "given_recipe": given,
+        "recipe": recipe,
+        "began_in_0_1": True,
+        "options": stored["options"] | {"val_text": None, "column": None},
+    }
+    best = (r["step"] for r in history if r["val_loss"] == training["best_sample_loss"])
+    added = {"settings": settings, "kept_step": next(best, 0)}
+    return replace(checkpoint, training=training | added)
+
+
+def _refuse_changes(
+    checkpoint: Checkpoint, stored: Settings, options: Options, given: Collection[str]
+) -> None:
+    shape = Shape.of(checkpoint.weights)
+    began = stored["options"] | {
+        "hidden": shape.widths,
+        "layers": len(shape.widths),
+        "embedding": shape.embedding,
+    }
+    asked = {name: getattr(options, name) for name in given}
+    if "hidden" in given:
+        widths = options.widths
+        asked["hidden"] = widths[:1] * began["layers"] if len(set(widths)) == 1 else widths
+    if "init" in given and stored["init"] and began["lines"]:
+        asked.pop("lines", None)  # a model of lines stays one, whatever is asked
+    if began["val_text"]:
+        asked.pop("val_text", None)  # the file may move; its text is in the digest
+    for name in ("hidden", "layers", "embedding", "val_text", *_FIXED):
+        if name in asked and asked[name] != began[name]:
+            raise _changed(flag(name), asked[name], began[name])
+
+    if "recipe" in given:
+        first = Recipe(**stored["given_recipe"])
+        for name, value in asdict(options.recipe).items():
+            if value != getattr(first, name):
+                raise _changed(f"recipe.{name}", value, getattr(first, name), "recipe")
+    if options.init is not None and stored["init"] != _UNRECORDED:
+        model_id = Checkpoint.of(options.init).model_id
+        # A run that fine-tunes a file in place has since replaced that file.
+        if not stored["init"] or model_id not in (stored["init"], checkpoint.model_id):
+            raise _changed("--init", f"model {model_id}", stored["init"])
+
+
+def _changed(name: str, asked: object, began: object, option: str = "") -> InputError:
+    how = "without it" if began is None else f"with {began}"
+    return InputError(
+        f"{name} is {asked}, but this run began {how}. Leave {option or name} out to resume it"
+    )

@@ -1,0 +1,166 @@
+"""One optimization step, and all the state that the next one depends on."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from runtime.errors import CharLSTMError
+from runtime.model.weights import Weights
+from train.checkpoint import Checkpoint
+from train.data.batches import Batches
+from train.data.spool import Spool
+from train.network.model import CharLSTM, layer_parameters
+from train.network.window import WindowLoss
+from train.recipe import Recipe
+from train.run.hardware import Hardware
+from train.run.shampoo import Shampoo
+
+
+class DivergedError(CharLSTMError):
+    """The loss or its gradient is no longer a finite number."""
+
+
+class Trainer:
+    def __init__(
+        self, start: Checkpoint, text: Spool, recipe: Recipe, seed: int, hardware: Hardware
+    ) -> None:
+        self.recipe, self._seed, self._hardware = recipe, seed, hardware
+        self.text_length = len(text)
+        self._batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
+        rows = self._batches.rows // hardware.processes
+        self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
+
+        self.averaged = self.scorer(start.weights)  # what is validated and kept
+        learning = self.scorer(start.weights, hardware.bf16)
+        self.model = learning.model
+        self._parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        self._loss: nn.Module = learning
+        if hardware.processes > 1:
+            self._loss = nn.parallel.DistributedDataParallel(self._loss)
+        self._optimizers = _optimizers(self.model, recipe, learning.dtype, hardware)
+        self._state = self.model.zero_state(rows)
+        self.steps = 0
+
+    @property
+    def characters(self) -> int:
+        return self._batches.characters
+
+    @property
+    def epochs(self) -> float:
+        return self.characters / self.text_length
+
+    def scorer(self, weights: Weights, bf16: bool = False) -> WindowLoss:
+        device = self._hardware.device
+        return WindowLoss(CharLSTM(weights).to(device), bf16, stock=device.type != "cpu")
+
+    def blended(self, weights: Weights) -> WindowLoss:
+        """These weights, moved the recipe's share of the way to the averaged ones."""
+        blend = self.scorer(weights)
+        _move_towards(blend, self.averaged, self.recipe.blend)
+        return blend
+
+    def step(self, progress: float) -> float:
+        """Learn from the next batch, with `progress` of the budget spent. Returns its loss."""
+        recipe, hardware = self.recipe, self._hardware
+        if hardware.free_cores:
+            hardware.free_cores.set_threads()
+        batch = self._batches.take(recipe.window(self.steps))
+        batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
+        self._seed_dropout()
+        rivals = recipe.rivals(self.model.vocabulary_size, progress)
+        dropouts = recipe.dropouts(self.epochs, self._parameters / self.text_length)
+        total, self._state = self._loss(batch, self._state, dropouts, rivals)
+        loss = total / batch.targets.numel()
+        self.model.zero_grad()
+        loss.backward()
+        with _tied(self.model, recipe.tying):
+            self._update(recipe.rate(self.steps, progress))
+        self._average()
+        self.steps += 1
+        return loss.item()
+
+    def _update(self, rate: float) -> None:
+        if not math.isfinite(nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)):
+            raise DivergedError(f"the gradient became NaN or infinite at step {self.steps + 1}")
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * rate
+            optimizer.step()
+
+    def _average(self) -> None:
+        share = self.recipe.averaging / (self.steps + self.recipe.averaging)
+        _move_towards(self.averaged, self.model, share)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Under torchrun, every process must call this."""
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise DivergedError(f"the weights became NaN or infinite at step {self.steps}")
+        return {
+            "steps": self.steps,
+            "state": [self._hardware.gather(part) for part in self._state],
+            "parts": [part.state_dict() for part in self._parts()],
+        }
+
+    def load_state_dict(self, stored: dict[str, Any]) -> None:
+        self.steps = stored["steps"]
+        h, c = (part[self._own_rows].to(self._hardware.device) for part in stored["state"])
+        self._state = (h, c)
+        for part, state in zip(self._parts(), stored["parts"], strict=True):
+            part.load_state_dict(state)
+
+    def _parts(self) -> list[Any]:
+        return [self.model, self.averaged, self._batches, *self._optimizers]
+
+    def _seed_dropout(self) -> None:
+        # Seeding each step leaves no generator state to store, on any device.
+        entropy = np.random.SeedSequence([self._seed, self.steps, self._hardware.rank])
+        seed = int(entropy.generate_state(1)[0])
+        if self._hardware.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+
+def _move_towards(moved: nn.Module, target: nn.Module, share: float) -> None:
+    for parameter, goal in zip(moved.parameters(), target.parameters(), strict=True):
+        parameter.data.lerp_(goal.data, share)
+
+
+@contextmanager
+def _tied(model: CharLSTM, strength: float) -> Iterator[None]:
+    """Update the embedding as if it were a part of its own plus `strength` times the output layer.
+
+    A rare character then learns from being read and from being predicted at once.
+    """
+    embedding, output = model.embedding, model.output
+    if embedding is None or embedding.shape != output.shape:
+        yield
+        return
+    assert output.grad is not None and embedding.grad is not None
+    output.grad.add_(embedding.grad, alpha=strength)
+    before = output.data.clone()
+    yield
+    embedding.data.add_(output.data - before, alpha=strength)
+
+
+def _optimizers(
+    model: CharLSTM, recipe: Recipe, dtype: torch.dtype, hardware: Hardware
+) -> list[torch.optim.Optimizer]:
+    matrices = [matrix for layer in model.layers for matrix in layer_parameters(layer)[:2]]
+    if model.embedding is None:
+        del matrices[0]  # with one-hot input it is a table of characters, like an embedding
+    taken = set(matrices)
+    others = [p for p in model.parameters() if p.requires_grad and p not in taken]
+    other_rate = recipe.other_rate_at(model.widths[-1])
+    threads_vary = hardware.free_cores is not None
+    return [
+        Shampoo(
+            matrices, recipe.matrix_rate, recipe.momentum, recipe.weight_decay, dtype, threads_vary
+        ),
+        torch.optim.AdamW(others, other_rate, (0.9, 0.99), weight_decay=0.01, fused=True),
+    ]
