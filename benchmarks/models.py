@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stock_files import build_onnx, build_tflite
-from export.recipes import choose_recipe, fused_recipe
-from export.writing import write
+from export.outputs import write
+from export.spec import choose_spec, fused_spec
 from runtime.model.alphabet import Alphabet
 from runtime.model.weights import Layer, Weights
 from train.checkpoint import Checkpoint
@@ -18,16 +18,16 @@ from train.checkpoint import Checkpoint
 SHAPES = {"default": None, "1x64": ((64,), 0), "3x768": ((768,) * 3, 0), "5387": ((256, 256), 5387)}
 
 OURS = {
-    "native int8": choose_recipe(".npz", "int8"),
-    "native int4": choose_recipe(".npz", "int4"),
-    "native float32": choose_recipe(".npz", "float32"),
-    ".tflite int8": choose_recipe(".tflite", "int8"),
-    ".tflite int4": choose_recipe(".tflite", "int4"),
-    ".tflite float32": choose_recipe(".tflite", "float32"),
-    ".onnx int8": choose_recipe(".onnx", "int8"),
-    ".onnx float32": choose_recipe(".onnx", "float32"),
-    ".onnx int8 fused": fused_recipe("int8"),
-    ".onnx float32 fused": fused_recipe("float32"),
+    "native int8": choose_spec(".npz", "int8"),
+    "native int4": choose_spec(".npz", "int4"),
+    "native float32": choose_spec(".npz", "float32"),
+    ".tflite int8": choose_spec(".tflite", "int8"),
+    ".tflite int4": choose_spec(".tflite", "int4"),
+    ".tflite float32": choose_spec(".tflite", "float32"),
+    ".onnx int8": choose_spec(".onnx", "int8"),
+    ".onnx float32": choose_spec(".onnx", "float32"),
+    ".onnx int8 fused": fused_spec("int8"),
+    ".onnx float32 fused": fused_spec("float32"),
 }
 STOCK = {
     "stock LiteRT int8": (".tflite", partial(build_tflite, int8=True)),
@@ -61,7 +61,7 @@ def build_files(checkpoint: Path, folder: Path) -> dict[str, tuple[Path, float]]
     """Each route's file and the seconds that its export took. Files in `folder` are reused."""
     loaded = Checkpoint.load(checkpoint)
     builders: dict[str, tuple[str, Callable[[Path], object]]] = {
-        **{n: (r.suffix, partial(write, checkpoint, recipe=r, text=None)) for n, r in OURS.items()},
+        **{n: (r.suffix, partial(write, checkpoint, spec=r, text=None)) for n, r in OURS.items()},
         **{n: (suffix, partial(build, loaded.weights)) for n, (suffix, build) in STOCK.items()},
     }
     files = {}

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from export.recipes import choose_recipe
-from export.writing import given_text, output_path, parser_for, report, write
+from export.arguments import given_text, parser_for, report
+from export.outputs import output_path, write
+from export.spec import choose_spec
 from runtime.cli.console import Arguments, command
 from runtime.files import PathLike
 
@@ -21,8 +22,8 @@ def export_native(
 
     `text` calibrates and checks it. `overwrite` also replaces a file that charlstm did not write.
     """
-    recipe = choose_recipe(".npz", precision, target=target)
-    return write(checkpoint, output, recipe, text, overwrite)
+    spec = choose_spec(".npz", precision, target=target)
+    return write(checkpoint, output, spec, text, overwrite)
 
 
 @command

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from export.ownership import check_ours
-from export.recipes import SHERPA, choose_recipe, fused_recipe
-from export.writing import given_text, output_path, parser_for, report, write
+from export.arguments import given_text, parser_for, report
+from export.outputs import check_replaceable, output_path, write
+from export.spec import SHERPA, choose_spec, fused_spec
 from runtime.cli.console import Arguments, command, notice
 from runtime.errors import InputError
 from runtime.files import PathLike
@@ -29,23 +29,23 @@ def export_onnx(
     replaces a file that charlstm did not write.
     """
     if fused:
-        recipe = fused_recipe(precision, target)
+        spec = fused_spec(precision, target)
     else:
-        recipe = choose_recipe(".onnx", precision, target=target)
+        spec = choose_spec(".onnx", precision, target=target)
     if (target == SHERPA) != (tokens is not None):
         raise InputError(
             f"--target {SHERPA} and --tokens, the recognizer's tokens.txt, need each other. "
             "Give both or neither"
         )
     if tokens is not None:
-        path = output_path(checkpoint, output, recipe.suffix)
+        path = output_path(checkpoint, output, spec.suffix)
         check_output(path, tokens)
-        check_ours([path], overwrite)
+        check_replaceable([path], overwrite)
 
         from export.targets.sherpa import writing as sherpa  # loads torch
 
-        return sherpa.write(checkpoint, output, tokens, precision)
-    path = write(checkpoint, output, recipe, text, overwrite)
+        return sherpa.write(checkpoint, path, tokens, spec)
+    path = write(checkpoint, output, spec, text, overwrite)
     if fused and precision == "int8":
         notice(
             "this file uses the com.microsoft ops DynamicQuantizeLSTM and MatMulIntegerToFloat, "

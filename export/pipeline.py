@@ -1,4 +1,4 @@
-"""A checkpoint and a recipe to the bytes of a file that has been loaded, and has passed parity."""
+"""Quantize a checkpoint by more precise methods in turn, until a file passes parity."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from export.formats.draft import Draft
-from export.quantize.blocks import BlockDense
-from export.quantize.packing import pack, pack_with_feedback
-from export.quantize.ranges import with_ranges
-from export.recipes import Recipe, finer_recipes
-from export.samples import calibration_tokens, judged_tokens
+from export.formats.candidate import Candidate
+from export.quantize.packing import pack, pack_gptq
+from export.quantize.ranges import calibrate_ranges
+from export.samples import calibration_tokens, evaluation_tokens
+from export.spec import ExportSpec, more_precise_specs
 from export.verify.verdict import DIVERGENCE_LIMITS, judge_on, precision_of
 from runtime import Generator
 from runtime.cli.console import notice
@@ -25,85 +24,86 @@ from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 
 _ANSWER_STEPS, _ANSWER_PROBES = 12, 4
-_CALIBRATION_STEPS, _FEEDBACK_ROWS, _RANGE_ROWS = 256, 64, 12
-_COMFORTABLE = 0.5  # of the divergence allowed: other text diverges more than the model's own
+_CALIBRATION_STEPS, _GPTQ_ROWS, _RANGE_ROWS = 256, 64, 12
+# Stop at this share of the divergence limit, since real text diverges more than the model's own.
+_GOOD_ENOUGH = 0.5
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    draft: Draft
+    candidate: Candidate
     failures: list[str]
     share: float  # of the divergence allowed, on the worse text
 
 
-def build(checkpoint: Checkpoint, recipe: Recipe, text: str | None = None) -> bytes:
-    return checked_drafts(checkpoint, [recipe], text)[0].sealed()
+def build(checkpoint: Checkpoint, spec: ExportSpec, text: str | None = None) -> bytes:
+    return passing_candidates(checkpoint, [spec], text)[0].to_bytes()
 
 
-def checked_drafts(
-    checkpoint: Checkpoint, recipes: Sequence[Recipe], text: str | None = None
-) -> list[Draft]:
-    """For each recipe, a file that passes parity on the model's own text, and on `text`."""
-    judged = {"": judged_tokens(checkpoint, None)}
+def passing_candidates(
+    checkpoint: Checkpoint, specs: Sequence[ExportSpec], text: str | None = None
+) -> list[Candidate]:
+    """For each spec, a file that passes parity on the model's own text, and on `text`."""
+    judged = {"": evaluation_tokens(checkpoint, None)}
     if text is not None:
-        judged["on the text given, "] = judged_tokens(checkpoint, text)
-    attempts = _best_attempts(checkpoint, recipes, text, judged)
-    for recipe, attempt in zip(recipes, attempts, strict=True):
+        judged["on the text given, "] = evaluation_tokens(checkpoint, text)
+    attempts = _best_attempts(checkpoint, specs, text, judged)
+    for spec, attempt in zip(specs, attempts, strict=True):
         if attempt.failures:
             advice = "No other precision passes: try another version of the engine"
-            for finer in finer_recipes(recipe):
+            for finer in more_precise_specs(spec):
                 if not _best_attempts(checkpoint, [finer], text, judged)[0].failures:
                     advice = f"This passes: {finer.command}"
                     break
             raise ModelError(
-                f"the {recipe.label} {recipe.suffix} file fails parity "
+                f"the {spec.label} {spec.suffix} file fails parity "
                 f"({attempt.failures[0]}), so nothing was written. {advice}"
             )
-    for recipe, attempt in zip(recipes, attempts, strict=True):
-        if isinstance(attempt.draft.packed.output, BlockDense):
+    for spec, attempt in zip(specs, attempts, strict=True):
+        if attempt.candidate.has_block_scales:
             notice(
-                f"this model is sensitive to rounding, so its int8 {recipe.suffix} file has finer "
+                f"this model is sensitive to rounding, so its int8 {spec.suffix} file has finer "
                 "scales and computes in float32, which is slower"
             )
-    return [attempt.draft for attempt in attempts]
+    return [attempt.candidate for attempt in attempts]
 
 
 def _best_attempts(
-    checkpoint: Checkpoint, recipes: Sequence[Recipe], text: str | None, judged: dict[str, Tokens]
+    checkpoint: Checkpoint, specs: Sequence[ExportSpec], text: str | None, judged: dict[str, Tokens]
 ) -> list[_Attempt]:
-    """Try harder until each file passes with room to spare. They share the float model's runs."""
-    waiting = {recipe: drafts_for(checkpoint, recipe, text) for recipe in recipes}
-    tried: dict[Recipe, list[_Attempt]] = {recipe: [] for recipe in recipes}
-    while drafts := [draft for own in waiting.values() if (draft := next(own, None))]:
-        for attempt in _attempts(checkpoint, drafts, judged):
-            tried[attempt.draft.recipe].append(attempt)
-            if not attempt.failures and attempt.share <= _COMFORTABLE:
-                del waiting[attempt.draft.recipe]
-    return [min(tried[recipe], key=lambda a: (bool(a.failures), a.share)) for recipe in recipes]
+    """Each spec's best candidate. They are judged together, so the float model runs less often."""
+    waiting = {spec: candidates_for(checkpoint, spec, text) for spec in specs}
+    tried: dict[ExportSpec, list[_Attempt]] = {spec: [] for spec in specs}
+    while candidates := [candidate for own in waiting.values() if (candidate := next(own, None))]:
+        for attempt in _attempts(checkpoint, candidates, judged):
+            tried[attempt.candidate.spec].append(attempt)
+            if not attempt.failures and attempt.share <= _GOOD_ENOUGH:
+                del waiting[attempt.candidate.spec]
+    return [min(tried[spec], key=lambda a: (bool(a.failures), a.share)) for spec in specs]
 
 
 def _attempts(
-    checkpoint: Checkpoint, drafts: list[Draft], judged: dict[str, Tokens]
+    checkpoint: Checkpoint, candidates: list[Candidate], judged: dict[str, Tokens]
 ) -> Iterator[_Attempt]:
-    files = [("", draft.load()) for draft in drafts]
+    files = [("", candidate.load()) for candidate in candidates]
     by_text = [judge_on(checkpoint, files, tokens, in_detail=False) for tokens in judged.values()]
-    for draft, (_, file), *verdicts in zip(drafts, files, *by_text, strict=True):
+    for candidate, (_, file), *verdicts in zip(candidates, files, *by_text, strict=True):
         failures = [
             where + failure
             for where, verdict in zip(judged, verdicts, strict=True)
             for failure in verdict.failures
         ]
         error, tolerance = known_answers.deviation(file.engine.step, file.manifest)
-        if draft.recipe.fused:
-            error = float(np.maximum(error, _block_error(file.engine)))
+        if candidate.spec.fused:
+            error = float(np.maximum(error, _fused_error(file.engine)))
         if not error <= tolerance:
             failures.append(f"{file.engine.description} does not repeat its own answers")
         worst = max(verdict.long_run.divergence for verdict in verdicts if verdict.long_run)
-        yield _Attempt(draft, failures, worst / DIVERGENCE_LIMITS[precision_of(file.manifest)])
+        yield _Attempt(candidate, failures, worst / DIVERGENCE_LIMITS[precision_of(file.manifest)])
 
 
-def _block_error(engine: Engine) -> float:
-    """How far the logits of a block of tokens are from those of single steps."""
+def _fused_error(engine: Engine) -> float:
+    """How far the logits of many tokens in one call are from those of single steps."""
     _, h, c = engine.start()
     tokens = np.random.default_rng(0).integers(
         engine.vocabulary_size, size=(_ANSWER_STEPS, 1), dtype="i4"
@@ -114,51 +114,55 @@ def _block_error(engine: Engine) -> float:
     return float(np.abs(at_once[0] - stepped[0]).max())
 
 
-def drafts_for(checkpoint: Checkpoint, recipe: Recipe, text: str | None) -> Iterator[Draft]:
+def candidates_for(
+    checkpoint: Checkpoint, spec: ExportSpec, text: str | None
+) -> Iterator[Candidate]:
     """The quickest to make first, and then more and more precise ones."""
     manifest = Manifest(
         checkpoint.alphabet,
         checkpoint.weights.widths,
         checkpoint.model_id,
-        recipe.precision,
-        recipe.activations,
-        batch=recipe.batch,
-        target=recipe.target,
-        fused=recipe.fused,
+        spec.precision,
+        spec.activations,
+        batch=spec.batch,
+        target=spec.target,
+        fused=spec.fused,
     )
     sample = partial(calibration_tokens, checkpoint, text, _CALIBRATION_STEPS)
 
-    def drafted(packer: Callable[[Weights], Packed]) -> Draft:
-        draft = Draft(packer(checkpoint.weights), recipe, manifest)
-        if recipe.suffix == ".npz" and isinstance(draft.packed.output, BlockDense):
-            draft = replace(draft, manifest=replace(manifest, version=2))
-        if recipe.activations != "float":
-            draft = with_ranges(draft, checkpoint, sample(_RANGE_ROWS), packer)
-        return replace(draft, manifest=replace(draft.manifest, known_answers=_known_answers(draft)))
+    def packed_by(packer: Callable[[Weights], Packed]) -> Candidate:
+        candidate = Candidate(packer(checkpoint.weights), spec, manifest)
+        if spec.suffix == ".npz" and candidate.has_block_scales:
+            candidate = replace(candidate, manifest=replace(manifest, version=2))
+        if spec.activations != "float":
+            candidate = calibrate_ranges(candidate, checkpoint, sample(_RANGE_ROWS), packer)
+        return replace(
+            candidate, manifest=replace(candidate.manifest, known_answers=_known_answers(candidate))
+        )
 
-    if recipe.precision != "int4":
-        yield drafted(partial(pack, recipe=recipe))
-    if recipe.precision != "float32":
-        tokens, reset = sample(_FEEDBACK_ROWS), checkpoint.alphabet.reset
-        with_feedback = partial(pack_with_feedback, recipe=recipe, tokens=tokens, reset=reset)
-        yield drafted(with_feedback)
-        if recipe.takes_blocks:
-            yield drafted(partial(with_feedback, in_blocks=True))
+    if spec.precision != "int4":
+        yield packed_by(partial(pack, spec=spec))
+    if spec.precision != "float32":
+        tokens, reset = sample(_GPTQ_ROWS), checkpoint.alphabet.reset
+        gptq = partial(pack_gptq, spec=spec, tokens=tokens, reset=reset)
+        yield packed_by(gptq)
+        if spec.allows_block_scales:
+            yield packed_by(partial(gptq, in_blocks=True))
 
 
-def _known_answers(draft: Draft) -> KnownAnswers:
-    """Random tokens, so the file holds no text of anyone's.
+def _known_answers(candidate: Candidate) -> KnownAnswers:
+    """A self-test for the file. Its tokens are random, so that it leaks no training text.
 
     Engines round activations differently. The tolerance follows from how far this one is
     from exact arithmetic on the same stored weights.
     """
-    manifest = draft.manifest
+    manifest = candidate.manifest
     tokens = np.random.default_rng(0).integers(len(manifest.alphabet), size=_ANSWER_STEPS).tolist()
     found, exact = (
         known_answers.replay(generator.engine.step, tokens, manifest.state_size)
         for generator in (
-            draft.load(),
-            Generator.from_weights(draft.packed.unpack(), manifest.alphabet),
+            candidate.load(),
+            Generator.from_weights(candidate.packed.unpack(), manifest.alphabet),
         )
     )
     if not np.isfinite(found).all():

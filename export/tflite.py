@@ -3,10 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from export.recipes import choose_recipe
+from export.arguments import given_text, parser_for, report
+from export.outputs import output_path, write
+from export.spec import choose_spec
 from export.targets.micro.firmware import firmware_paths, write_firmware
 from export.targets.micro.vela import Npu
-from export.writing import given_text, output_path, parser_for, report, write
 from runtime.cli.console import Arguments, command, notice, show
 from runtime.errors import InputError
 from runtime.files import PathLike
@@ -44,10 +45,10 @@ def _export(
 ) -> tuple[list[Path], str | None]:
     if npu and (target := target or "ethos-u") != "ethos-u":
         raise InputError(f"--accelerator names an Ethos-U NPU. Use --target ethos-u, not {target}")
-    recipe = choose_recipe(".tflite", precision, activations, target)
+    spec = choose_spec(".tflite", precision, activations, target)
     if npu or target == "micro":
-        return write_firmware(checkpoint, output, recipe, text, npu, overwrite)
-    return [write(checkpoint, output, recipe, text, overwrite)], None
+        return write_firmware(checkpoint, output, spec, text, npu, overwrite)
+    return [write(checkpoint, output, spec, text, overwrite)], None
 
 
 def _npu(given: Namespace) -> Npu | None:

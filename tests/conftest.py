@@ -126,10 +126,10 @@ def exported(made_once):
     """Makes the path of a checkpoint's export. Do not change the file: it is shared."""
 
     def make(path, checkpoint, *recipe):
-        from export.recipes import choose_recipe
-        from export.writing import write
+        from export.outputs import write
+        from export.spec import choose_spec
 
-        write(checkpoint, path, choose_recipe(path.suffix, *recipe), None)
+        write(checkpoint, path, choose_spec(path.suffix, *recipe), None)
 
     def path_of(checkpoint, suffix, precision=None, activations=None, target=None):
         return made_once(f"model{suffix}", make, checkpoint, precision, activations, target)

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.pipeline import drafts_for
-from export.recipes import choose_recipe
+from export.pipeline import candidates_for
+from export.spec import choose_spec
 from runtime import CharLSTMError, Generator
 from runtime.limits import MAX_BATCH, MAX_LAYERS, MAX_VOCABULARY, MAX_WIDTH
 from runtime.model.alphabet import Alphabet, normalize, normalize_stream
@@ -83,8 +83,8 @@ def test_a_batch_past_the_limit_is_refused(exported, untrained):
 
 def unchecked_file(checkpoint, path):
     """The file that an export tries first. Its parity would take minutes at these sizes."""
-    draft = next(drafts_for(Checkpoint.load(checkpoint), choose_recipe(path.suffix), None))
-    path.write_bytes(draft.sealed())
+    draft = next(candidates_for(Checkpoint.load(checkpoint), choose_spec(path.suffix), None))
+    path.write_bytes(draft.to_bytes())
     return path
 
 

@@ -117,7 +117,7 @@ def test_the_public_names():
         ("onnx", "export_onnx"),
         ("tflite", "export_tflite"),
         ("native", "export_native"),
-        ("usual_set", "export_usual_set"),
+        ("__main__", "export_usual_set"),
         ("parity", "check_parity"),
     ]:
         assert callable(getattr(import_module(f"export.{module}"), function))

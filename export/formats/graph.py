@@ -1,17 +1,34 @@
 """The step graph, written once for every format.
 
-Shapes: all tensors are [batch, columns], but for the token, which is [batch].
+Shapes: all tensors are [batch, width], except the token, which is [batch].
 """
 
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeVar
 
+from runtime.model.manifest import Ranges
 from runtime.model.packed import Dense, Packed
+from runtime.model.weights import GATES
 
 Tensor = TypeVar("Tensor")
 
-# What a tensor holds, which tells a full-integer graph its range. "unit" lies inside (-1, 1).
+# What a tensor holds, which sets its range in a full-integer graph. "unit" lies inside (-1, 1).
 Kind = Literal["i", "f", "o", "g", "sigmoid", "unit", "c", "logits"]
+
+
+def activation_qparams(kind: Kind, activations: str, ranges: Ranges) -> tuple[float, int]:
+    """Scale and zero point. TFLite fixes those of sigmoid and tanh, and int16's zero point at 0."""
+    half = 128 if activations == "int8" else 32768
+    if kind == "sigmoid" and half == 128:
+        return 1 / 256, -128
+    if kind == "logits":
+        low, high = ranges.logits
+        if half > 128:
+            return max(-low, high) / half, 0
+        scale = (high - low) / 255
+        return scale, round(-128 - low / scale)
+    limits = {"sigmoid": 1, "unit": 1, "c": ranges.c, **dict(zip(GATES, ranges.gates, strict=True))}
+    return limits[kind] / half, 0
 
 
 class Builder(Protocol[Tensor]):
@@ -47,8 +64,8 @@ def build_step(b: Builder[Tensor], packed: Packed) -> None:
     states = zip(b.split(all_h, packed.widths), b.split(all_c, packed.widths), strict=True)
     h_next: list[Tensor] = []
     c_next: list[Tensor] = []
-    for layer, (h, c) in zip(packed.layers, states, strict=True):
-        if packed.folded and not h_next:
+    for depth, (layer, (h, c)) in enumerate(zip(packed.layers, states, strict=True)):
+        if packed.folded and depth == 0:
             i, f, o, g = b.dense(h, layer, ["i", "f", "o", "g"], plus=x)
         else:
             i, f, o, g = b.dense(b.concat([x, h]), layer, ["i", "f", "o", "g"])

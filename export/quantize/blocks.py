@@ -1,4 +1,4 @@
-"""int8 with a scale for every few weights, for models that one scale a row does not serve.
+"""int8 with a scale for every few weights, for models that lose too much with one scale a row.
 
 The engine expands such a matrix to float32, so h is not rounded either. It is slower.
 """

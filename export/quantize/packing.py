@@ -10,35 +10,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from export.quantize.blocks import round_in_blocks
-from export.quantize.gptq import round_with_feedback
-from export.quantize.sensitivity import measure
-from export.recipes import Recipe
+from export.quantize.gptq import round_gptq
+from export.quantize.sensitivity import collect_stats
+from export.spec import ExportSpec
 from runtime.model.alphabet import Tokens
 from runtime.model.packed import PAIR_LIMIT, UNIT, Dense, Packed
 from runtime.model.weights import Floats, Weights
 
 _BITS = {"float32": 32, "int8": 8, "int4": 4}
-_UNSEEN_SHARE = 0.2  # of the mean count, added to each character's: other text favours others
-_STRETCHES = np.linspace(1, 1.1, 100, dtype=np.float32)  # the steps to try for a table's column
+_SMOOTHING = 0.2  # added to each character's count, as a share of the mean count
+_SCALE_FACTORS = np.linspace(1, 1.1, 100, dtype=np.float32)  # to try on each column of the table
 
 
-def pack(weights: Weights, recipe: Recipe) -> Packed:
+def pack(weights: Weights, spec: ExportSpec) -> Packed:
     """Every weight rounded to nearest."""
-    return _rounded(_joined(weights, recipe), _BITS[recipe.precision])
+    return _rounded(_joined(weights, spec), _BITS[spec.precision])
 
 
-def pack_with_feedback(
-    weights: Weights, recipe: Recipe, tokens: Tokens, reset: int | None, in_blocks: bool = False
+def pack_gptq(
+    weights: Weights, spec: ExportSpec, tokens: Tokens, reset: int | None, in_blocks: bool = False
 ) -> Packed:
-    """As `pack`, but calibrated on tokens [T, B]. In an int4 file, only the int4 matrices are."""
-    bits = _BITS[recipe.precision]
+    """As `pack`, but by GPTQ on tokens [T, B]. An int4 file's int8 matrices round to nearest."""
+    bits = _BITS[spec.precision]
     counts = np.bincount(tokens.ravel(), minlength=weights.vocabulary_size)
-    counts = counts + _UNSEEN_SHARE * counts.mean()
-    exact = _joined(weights, recipe, (counts / counts.sum()).astype("f4") if bits == 8 else None)
+    counts = counts + _SMOOTHING * counts.mean()
+    exact = _joined(weights, spec, (counts / counts.sum()).astype("f4") if bits == 8 else None)
     nearest = map(round_in_blocks, exact.matrices) if in_blocks else _rounded(exact, bits).matrices
-    seen = measure(exact, tokens, reset)
+    stats = collect_stats(exact, tokens, reset)
     *layers, output = (
-        round_with_feedback(dense.values, rounded, seen[dense]) if rounded.bits == bits else rounded
+        round_gptq(dense.values, rounded, stats[dense]) if rounded.bits == bits else rounded
         for dense, rounded in zip(exact.matrices, nearest, strict=True)
     )
     return replace(exact, layers=tuple(layers), output=output)
@@ -57,11 +57,11 @@ def _rounded(exact: Packed, bits: int) -> Packed:
 def round_to_nearest(matrix: Floats, bias: Floats, bits: int) -> Dense:
     if bits == 32:
         return Dense(matrix, np.ones_like(bias), bias, bits)
-    scale = _widest_scale(matrix, bias, bits)
+    scale = _row_scales(matrix, bias, bits)
     return Dense(np.rint(matrix / scale[:, None]).astype(np.int8), scale, bias, bits)
 
 
-def _widest_scale(matrix: Floats, bias: Floats, bits: int) -> Floats:
+def _row_scales(matrix: Floats, bias: Floats, bits: int) -> Floats:
     """The smallest scale that clips nothing."""
     scale = np.abs(matrix).max(1) / (UNIT if bits == 8 else 7)
     if bits == 8:
@@ -71,9 +71,9 @@ def _widest_scale(matrix: Floats, bias: Floats, bits: int) -> Floats:
     return np.maximum(scale, np.maximum(np.abs(bias) * 2**-14, 1e-8))
 
 
-def _joined(weights: Weights, recipe: Recipe, frequencies: Floats | None = None) -> Packed:
+def _joined(weights: Weights, spec: ExportSpec, frequencies: Floats | None = None) -> Packed:
     """The final table, and each layer as one float matrix."""
-    table, table_scale, from_table, first_bias = _first_input(weights, recipe, frequencies)
+    table, table_scale, from_table, first_bias = _first_input(weights, spec, frequencies)
     first, *others = weights.layers
     folded = from_table is None
     from_table = first.input[:, :0] if from_table is None else from_table
@@ -86,38 +86,38 @@ def _joined(weights: Weights, recipe: Recipe, frequencies: Floats | None = None)
 
 
 def _first_input(
-    weights: Weights, recipe: Recipe, frequencies: Floats | None
+    weights: Weights, spec: ExportSpec, frequencies: Floats | None
 ) -> tuple[NDArray[Any], Floats, Floats | None, Floats]:
     """The table, its scales, the matrix that reads it unless it is folded, and the first bias."""
     bias = weights.layers[0].bias
     table, matrix = _smallest_factors(
-        weights, may_fold=recipe.activations == "float" and not recipe.fused
+        weights, may_fold=spec.activations == "float" and not spec.fused
     )
-    if recipe.precision == "float32":
+    if spec.precision == "float32":
         return table, np.ones(table.shape[1], np.float32), matrix, bias
 
-    # Centre each column and stretch it over the integers; the matrix and the bias undo that.
-    middle = (table.max(0) + table.min(0)) / 2
-    step = np.maximum(np.abs(table - middle).max(0), 1e-8) / UNIT
+    # Centre each column and scale it to int8; the matrix and the bias undo that.
+    centre = (table.max(0) + table.min(0)) / 2
+    scales = np.maximum(np.abs(table - centre).max(0), 1e-8) / UNIT
     if frequencies is not None:
-        step = _best_steps(table - middle, step, frequencies)
-    integers = np.rint((table - middle) / step).astype(np.int8)
+        scales = _best_table_scales(table - centre, scales, frequencies)
+    integers = np.rint((table - centre) / scales).astype(np.int8)
     if frequencies is not None:
-        middle = frequencies @ (table - integers * step)  # so that the mean error is zero
+        centre = frequencies @ (table - integers * scales)  # so that the mean error is zero
     if matrix is None:
-        return integers, step, None, bias + middle
-    unit = UNIT if recipe.activations == "float" else 128  # the grid of h, which joins these rows
-    scale = np.full(len(step), 1 / unit, np.float32)
-    return integers, scale, matrix * step * unit, bias + matrix @ middle
+        return integers, scales, None, bias + centre
+    unit = UNIT if spec.activations == "float" else 128  # as for h: one product reads both
+    scale = np.full(len(scales), 1 / unit, np.float32)
+    return integers, scale, matrix * scales * unit, bias + matrix @ centre
 
 
-def _best_steps(table: Floats, least: Floats, frequencies: Floats) -> Floats:
-    """For each column, the step whose multiples lie nearest to the common characters' values."""
+def _best_table_scales(table: Floats, least: Floats, frequencies: Floats) -> Floats:
+    """For each column, the scale whose multiples lie nearest to the common characters' values."""
     costs = []
-    for step in np.outer(_STRETCHES, least):
-        errors = table - np.rint(table / step) * step
+    for scales in np.outer(_SCALE_FACTORS, least):
+        errors = table - np.rint(table / scales) * scales
         costs.append(frequencies @ np.square(errors - frequencies @ errors))
-    return least * _STRETCHES[np.argmin(costs, 0)]
+    return least * _SCALE_FACTORS[np.argmin(costs, 0)]
 
 
 def _smallest_factors(weights: Weights, may_fold: bool) -> tuple[Floats, Floats | None]:
@@ -136,11 +136,11 @@ def _smallest_factors(weights: Weights, may_fold: bool) -> tuple[Floats, Floats 
         return product, None
     if gates < size:
         return product, np.eye(gates, dtype=np.float32)
-    codes = _spread_codes(size)
+    codes = _orthogonal_codes(size)
     return codes, np.linalg.solve(codes, product).T
 
 
-def _spread_codes(size: int) -> Floats:
+def _orthogonal_codes(size: int) -> Floats:
     """Orthogonal rows [V, V], from the Hartley transform.
 
     One-hot rows would need weights far larger than the recurrent ones that share their scale.

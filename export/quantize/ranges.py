@@ -1,6 +1,6 @@
-"""Where the values of a full-integer file should saturate, found by running candidates.
+"""Calibration of a full-integer file's activation ranges, by running files with different ones.
 
-The cell state is unbounded, so covering all of it would leave no steps for the values that matter.
+The cell state is unbounded, so covering all of it would leave too few levels for small values.
 """
 
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from export.formats.draft import Draft
-from export.samples import float_generator, start_rows, walk
-from export.verify.divergence import divergence
+from export.formats.candidate import Candidate
+from export.samples import float_generator, run_steps, start_rows
+from export.verify.sequence import kl_divergence
 from runtime.model.alphabet import Tokens
 from runtime.model.manifest import Ranges
 from runtime.model.packed import Packed
@@ -18,50 +18,52 @@ from runtime.model.reference import log_softmax
 from runtime.model.weights import Floats, Weights
 from train.checkpoint import Checkpoint
 
-_LEAST_GAIN = 0.99  # smaller gains are noise
-_MOST_MOVES = 6
-_MOST_CLOSE_CALLS = 0.1  # the share of steps whose two best logits may lie within one int8 step
+_MIN_GAIN = 0.99  # smaller gains are noise
+_MAX_MOVES = 6
+_MAX_NEAR_TIES = 0.1  # the share of steps whose two best logits may lie within one int8 step
 _RIDGE = 1e-3
 
 
-def with_ranges(
-    draft: Draft, checkpoint: Checkpoint, tokens: Tokens, pack: Callable[[Weights], Packed]
-) -> Draft:
-    """The draft with the ranges that diverge least on tokens [T, B]. `pack` made its weights."""
-    steps = zip(*walk(float_generator(checkpoint), tokens), strict=True)
+def calibrate_ranges(
+    candidate: Candidate, checkpoint: Checkpoint, tokens: Tokens, pack: Callable[[Weights], Packed]
+) -> Candidate:
+    """Adds the ranges that diverge least on tokens [T, B]. `pack` made its weights."""
+    steps = zip(*run_steps(float_generator(checkpoint), tokens), strict=True)
     logits, h, _ = (np.concatenate(parts) for parts in steps)
     expected = log_softmax(logits)
     second, best = np.partition(logits, -2)[:, -2:].T
-    close_calls = (best - second < np.ptp(logits) / 255).mean()
-    shifted = draft.recipe.activations == "int8" and bool(close_calls > _MOST_CLOSE_CALLS)
+    near_ties = (best - second < np.ptp(logits) / 255).mean()
+    shifted = candidate.spec.activations == "int8" and bool(near_ties > _MAX_NEAR_TIES)
     if shifted:
         top_h = h[:, -checkpoint.weights.widths[-1] :]
         weights = _near_log_probabilities(checkpoint.weights, top_h, best - expected.max(1))
-        draft = replace(draft, packed=pack(weights))
+        candidate = replace(candidate, packed=pack(weights))
         logits = top_h @ weights.output.T + weights.output_bias
     # Both ends of the logits' range leave 0 inside, as the format requires.
     below, above = max(-float(logits.min()), 1.0), max(float(logits.max()), 1.0)
-    recipe = replace(draft.recipe, batch=None, gather=True)  # the same numbers, sooner
+    spec = replace(candidate.spec, batch=None, gather=True)  # the same results, but faster
 
-    def ranges_of(reach: list[float]) -> Ranges:
-        c, i, f, o, g, below, above = (float(np.float32(value)) for value in reach)
+    def ranges_of(limits: list[float]) -> Ranges:
+        c, i, f, o, g, below, above = (float(np.float32(value)) for value in limits)
         return Ranges([i, f, o, g], c, [-below, above], shifted)
 
-    def measure(reach: list[float]) -> float:
-        manifest = replace(draft.manifest, ranges=ranges_of(reach), batch=None)
-        file = Draft(draft.packed, recipe, manifest).load()
+    def cost_of(limits: list[float]) -> float:
+        manifest = replace(candidate.manifest, ranges=ranges_of(limits), batch=None)
+        file = Candidate(candidate.packed, spec, manifest).load()
         found = file.engine.feed(tokens, *start_rows(file, tokens.shape[1]), all_logits=True)[0]
-        return float(divergence(expected, log_softmax(found.reshape(expected.shape))).mean())
+        return float(kl_divergence(expected, log_softmax(found.reshape(expected.shape))).mean())
 
-    if recipe.activations == "int8":
-        reach = _descend(measure, [4, 6, 6, 6, 3, below, above], [0, 1, 2, 3, 4, 5, 6, 0], 2**0.5)
-    else:  # powers of two, which every int16 kernel takes; there are steps to spare
-        reach = _descend(measure, [32, 16, 16, 16, 8, 2 * below, 2 * above], [0], 2)
-    return replace(draft, manifest=replace(draft.manifest, ranges=ranges_of(reach)))
+    if spec.activations == "int8":
+        limits = _coordinate_descent(
+            cost_of, [4, 6, 6, 6, 3, below, above], [0, 1, 2, 3, 4, 5, 6, 0], 2**0.5
+        )
+    else:  # powers of two, which every int16 kernel takes; int16 has levels to spare
+        limits = _coordinate_descent(cost_of, [32, 16, 16, 16, 8, 2 * below, 2 * above], [0], 2)
+    return replace(candidate, manifest=replace(candidate.manifest, ranges=ranges_of(limits)))
 
 
 def _near_log_probabilities(weights: Weights, top_h: Floats, excess: Floats) -> Weights:
-    """Take from all logits a linear guess of their excess over the log-probabilities.
+    """Subtract from all logits a linear estimate of their log-sum-exp, `excess`.
 
     No probability changes, but the logits keep to a narrower range, where steps are finer.
     """
@@ -75,17 +77,17 @@ def _near_log_probabilities(weights: Weights, top_h: Floats, excess: Floats) -> 
     )
 
 
-def _descend(
-    measure: Callable[[list[float]], float], point: list[float], axes: list[int], stride: float
+def _coordinate_descent(
+    cost_of: Callable[[list[float]], float], point: list[float], axes: list[int], stride: float
 ) -> list[float]:
     """Along each axis in turn, scale by `stride`, up or else down, for as long as that helps."""
-    cost = measure(point)
+    cost = cost_of(point)
     for axis in axes:
         origin = point
         for factor in (stride, 1 / stride):
-            for _ in range(_MOST_MOVES):
+            for _ in range(_MAX_MOVES):
                 tried = [*point[:axis], point[axis] * factor, *point[axis + 1 :]]
-                if not (tried_cost := measure(tried)) < cost * _LEAST_GAIN:
+                if not (tried_cost := cost_of(tried)) < cost * _MIN_GAIN:
                     break
                 point, cost = tried, tried_cost
             if point is not origin:

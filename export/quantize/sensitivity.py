@@ -1,4 +1,4 @@
-"""What each matrix sees along some text, and how much the loss minds errors in its outputs.
+"""The statistics that GPTQ needs: second moments of each matrix's inputs and output gradients.
 
 Shapes: T steps, B rows, N outputs, K inputs.
 """
@@ -17,12 +17,12 @@ from runtime.model.packed import Dense, Packed
 from runtime.model.weights import Floats
 
 _WINDOW = 64  # steps that a gradient flows back
-_MOST_OUTPUTS = 4096  # past this, [N, N] costs more time than it saves loss
+_MAX_OUTPUTS = 4096  # past this, [N, N] costs more time than it saves loss
 
 
 @dataclass
-class Sensitivity:
-    """Sums over steps. A step's inputs weigh as much as the loss minds its outputs."""
+class CalibrationStats:
+    """Sums over steps. Each step's inputs are weighted by the norm of its output gradient."""
 
     weight: float
     inputs: Floats  # [K]
@@ -30,8 +30,8 @@ class Sensitivity:
     gradient_products: Floats | None  # [N, N]
 
     @classmethod
-    def empty(cls, outputs: int, inputs: int) -> "Sensitivity":
-        gradients = np.zeros((outputs, outputs), np.float32) if outputs <= _MOST_OUTPUTS else None
+    def empty(cls, outputs: int, inputs: int) -> "CalibrationStats":
+        gradients = np.zeros((outputs, outputs), np.float32) if outputs <= _MAX_OUTPUTS else None
         return cls(1e-30, np.zeros(inputs, "f4"), np.zeros((inputs, inputs), "f4"), gradients)
 
     def add(self, x: Floats, gradients: Floats) -> None:
@@ -45,7 +45,7 @@ class Sensitivity:
 
 
 class _TorchBuilder:
-    """Runs the step graph at once, and keeps each product's input and output."""
+    """Runs the step graph eagerly, and keeps each product's input and output."""
 
     def __init__(self, packed: Packed, rows: int) -> None:
         self.token = self.logits = torch.zeros(0)
@@ -93,9 +93,11 @@ class _TorchBuilder:
 
 
 @torch.enable_grad()
-def measure(packed: Packed, tokens: Tokens, reset: int | None) -> dict[Dense, Sensitivity]:
+def collect_stats(
+    packed: Packed, tokens: Tokens, reset: int | None
+) -> dict[Dense, CalibrationStats]:
     """Backpropagate the loss along tokens [T, B], from zero states."""
-    found = {dense: Sensitivity.empty(*dense.values.shape) for dense in packed.matrices}
+    found = {dense: CalibrationStats.empty(*dense.values.shape) for dense in packed.matrices}
     b, steps = _TorchBuilder(packed, tokens.shape[1]), torch.tensor(tokens).long()
     for begin in range(0, len(steps) - 1, _WINDOW):
         b.h, b.c, b.products = b.h.detach(), b.c.detach(), {}

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from export.samples import float_generator
-from export.verify.divergence import divergence
 from export.verify.step import relative_error
 from export.verify.torch_model import TorchModel
 from runtime import Generator
@@ -33,7 +32,7 @@ State = tuple[Floats, Floats]  # h and c, [1, S]
 
 @dataclass(frozen=True)
 class LongRun:
-    """Losses and divergences are in nats a character; errors are the largest, relative above 1."""
+    """Losses and divergences are in nats a character; errors are the largest `relative_error`."""
 
     characters: int
     loss: float
@@ -49,9 +48,14 @@ class LongRun:
     restarts: int  # how often the file was given the state of a chaotic float model
 
 
+def kl_divergence(expected: Floats, found: Floats) -> Floats:
+    """In nats along the last axis, from log-probabilities: the expected rise in loss."""
+    return np.einsum("...v,...v->...", np.exp(expected), expected - found)
+
+
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Steps this small only wait for a second thread, and one thread always sums alike."""
+    """A second thread slows steps this small, and would change the order of sums."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -91,49 +95,51 @@ def compare(
 ) -> list[LongRun]:
     """Each token but the first is predicted. The float model runs once for all the files.
 
-    If it is `chaotic`, the files take its state wherever it begins to part from itself.
+    If it is `chaotic`, the files restart from its state wherever float32 and float64 drift apart.
     """
-    model, twin = TorchModel(checkpoint), float_generator(checkpoint).engine
-    state, twin_state, restart_count = model.start()[1], twin.start()[1:], 0
+    model, float64 = TorchModel(checkpoint), float_generator(checkpoint).engine
+    state, float64_state, restart_count = model.start()[1], float64.start()[1:], 0
     states = {file: file.engine.start()[1:] for file in files}
-    figures: dict[Generator, list[Floats]] = {file: [] for file in files}
+    metrics: dict[Generator, list[Floats]] = {file: [] for file in files}
     for fed, targets in _windows(tokens, len(checkpoint.alphabet)):
         before, (logits, h, state) = state, model.read(fed, state)
         c = model.cell_states(fed, before, h) if in_detail or chaotic else h[:0]
-        wanted = _log_softmax(logits)
+        expected = _log_softmax(logits)
         restarts: dict[int, State] = {}
         if chaotic:
-            restarts, twin_state = _restarts(twin, twin_state, fed, h, c)
+            restarts, float64_state = _restarts(float64, float64_state, fed, h, c)
             restart_count += len(restarts)
         for file in files:
             begun = states[file]
-            found, states[file] = _read(file.engine, begun, fed, restarts)
+            found, states[file] = _feed(file.engine, begun, fed, restarts)
             errors = np.full((3, len(fed)), np.nan)
             with np.errstate(invalid="ignore"):  # a file's NaN becomes a NaN figure, which fails
                 if in_detail:
                     pairs = (logits, h, c), (found, *_states(file.engine, begun, fed, restarts))
                     errors[:] = [relative_error(*pair).max(1) for pair in zip(*pairs, strict=True)]
-                figures[file].append(np.vstack([*_figures(wanted, found, targets), errors]))
+                metrics[file].append(np.vstack([*_metrics(expected, found, targets), errors]))
     greedy = model.greedy_text(_GREEDY_LENGTH) if in_detail else ""
     return [
-        _summary(np.hstack(figures[file]), in_detail and _writes(file, greedy), restart_count)
+        _summary(np.hstack(metrics[file]), in_detail and _generates(file, greedy), restart_count)
         for file in files
     ]
 
 
 def _restarts(
-    twin: Engine, state: State, tokens: Tokens, h: Floats, c: Floats
+    float64: Engine, state: State, tokens: Tokens, h: Floats, c: Floats
 ) -> tuple[dict[int, State], State]:
-    """The float32 run's state after each step at which float64 parts from it, and its last."""
+    """The float32 run's state after each step at which float64 drifts from it, and its last."""
     restarts = {}
     for time in range(len(tokens)):
-        state = twin.advance(tokens[time : time + 1], *(part.astype(float) for part in state))[1:]
+        state = float64.advance(tokens[time : time + 1], *(part.astype(float) for part in state))[
+            1:
+        ]
         if np.abs(state[0] - h[time]).max() > _RESTART_ERROR:
             state = restarts[time + 1] = h[[time]], c[[time]]
     return restarts, state
 
 
-def _read(
+def _feed(
     engine: Engine, state: State, tokens: Tokens, restarts: dict[int, State]
 ) -> tuple[Floats, State]:
     """Every step's logits [T, V], read in blocks as a user's text is, and the last state."""
@@ -155,7 +161,7 @@ def _states(engine: Engine, state: State, tokens: Tokens, restarts: dict[int, St
     return h, c
 
 
-def _writes(file: Generator, greedy: str) -> bool:
+def _generates(file: Generator, greedy: str) -> bool:
     try:
         return file.generate("", len(greedy), temperature=0, stop=()) == greedy
     except InputError:  # its start state holds NaN
@@ -166,15 +172,15 @@ def _log_softmax(logits: Floats) -> Floats:
     return torch.from_numpy(logits).log_softmax(1).numpy()  # several times faster than NumPy
 
 
-def _figures(wanted: Floats, logits: Floats, targets: Tokens) -> list[Floats]:
+def _metrics(expected: Floats, logits: Floats, targets: Tokens) -> list[Floats]:
     """A row for each figure, a column for each character."""
     got, places = _log_softmax(logits), (np.arange(len(targets)), targets)
-    same_top = wanted.argmax(1) == got.argmax(1)
-    return [-got[places], -wanted[places], divergence(wanted, got), same_top]
+    same_top = expected.argmax(1) == got.argmax(1)
+    return [-got[places], -expected[places], kl_divergence(expected, got), same_top]
 
 
-def _summary(figures: Floats, same_greedy_text: bool, restarts: int) -> LongRun:
-    loss, float_loss, diverged, same_top, logits, h, c = figures.astype(np.float64)
+def _summary(metrics: Floats, same_greedy_text: bool, restarts: int) -> LongRun:
+    loss, float_loss, diverged, same_top, logits, h, c = metrics.astype(np.float64)
     return LongRun(
         characters=len(loss),
         loss=float(loss.mean()),

@@ -1,11 +1,11 @@
-"""Judging files against a checkpoint: each must be faithful and good."""
+"""The parity verdict: a file must pass both the one-step check and the long-sequence check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from export.samples import judged_tokens
+from export.samples import evaluation_tokens
 from export.verify.sequence import LongRun, compare, is_chaotic
-from export.verify.step import Faithfulness, check_faithful
+from export.verify.step import StepErrors, check_step
 from runtime import Generator
 from runtime.model.alphabet import Tokens
 from runtime.model.manifest import Manifest
@@ -28,7 +28,7 @@ class Verdict:
     engine: str
     precision: str
     failures: list[str]
-    faithful: Faithfulness | None = None  # both are absent where the shapes do not even agree
+    faithful: StepErrors | None = None  # both are absent where the shapes do not even agree
     long_run: LongRun | None = None
 
     @property
@@ -45,7 +45,7 @@ def judge(
     checkpoint: Checkpoint, files: Sequence[tuple[str, Generator]], text: str | None, length: int
 ) -> list[Verdict]:
     """Compare over `length` characters of `text`, or of text that the float model writes."""
-    return judge_on(checkpoint, files, judged_tokens(checkpoint, text, length), in_detail=True)
+    return judge_on(checkpoint, files, evaluation_tokens(checkpoint, text, length), in_detail=True)
 
 
 def judge_on(
@@ -54,24 +54,26 @@ def judge_on(
     """The detail is slower, and changes no verdict."""
     alphabet = checkpoint.alphabet
     shape = (alphabet, checkpoint.weights.widths)
-    alike = [g for _, g in files if (g.manifest.alphabet, g.manifest.widths) == shape]
-    runs = dict(zip(alike, compare(checkpoint, alike, tokens, in_detail), strict=True))
-    # No float32 file can follow a model that does not follow itself. Integer files are not excused.
-    astray = [
+    comparable = [g for _, g in files if (g.manifest.alphabet, g.manifest.widths) == shape]
+    runs = dict(zip(comparable, compare(checkpoint, comparable, tokens, in_detail), strict=True))
+    # A chaotic model amplifies float32's rounding, so its float32 files are compared with restarts.
+    failing = [
         file
         for file, run in runs.items()
         if file.manifest.precision == "float32"
         and _long_failures(run, DIVERGENCE_LIMITS["float32"])
     ]
-    if astray and is_chaotic(checkpoint, tokens):
-        runs.update(zip(astray, compare(checkpoint, astray, tokens, in_detail, True), strict=True))
+    if failing and is_chaotic(checkpoint, tokens):
+        runs.update(
+            zip(failing, compare(checkpoint, failing, tokens, in_detail, True), strict=True)
+        )
     verdicts = []
     for name, generator in files:
         about = name, generator.engine.description, precision_of(generator.manifest)
         if generator not in runs:
             verdicts.append(Verdict(*about, ["its vocabulary or widths are not this checkpoint's"]))
             continue
-        faithful, run = check_faithful(checkpoint, generator), runs[generator]
+        faithful, run = check_step(checkpoint, generator), runs[generator]
         failures = _step_failures(faithful) + _long_failures(run, DIVERGENCE_LIMITS[about[2]])
         if generator.manifest.model_id != checkpoint.model_id:
             failures.append("it was exported from another checkpoint")
@@ -79,7 +81,7 @@ def judge_on(
     return verdicts
 
 
-def _step_failures(faithful: Faithfulness) -> list[str]:
+def _step_failures(faithful: StepErrors) -> list[str]:
     """Each test is written so that NaN fails it."""
     return [
         f"not faithful: one step's error in {name} is {share:.3g} times what its precision explains"

@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 import pytest
 
+from export.__main__ import export_usual_set
 from export.native import export_native
-from export.usual_set import export_usual_set
 from runtime import CharLSTMError, Generator
 from runtime.output_files import replace_all, replacing
 

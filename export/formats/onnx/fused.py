@@ -5,8 +5,8 @@ Shapes: T steps, B rows, W a layer's width, X the width of its input.
 
 import numpy as np
 
-from export.formats.onnx.step import OnnxBuilder, to_file, to_graph
-from export.recipes import Recipe
+from export.formats.onnx.step import OnnxBuilder, to_file
+from export.spec import ExportSpec
 from runtime.model.manifest import Manifest
 from runtime.model.packed import UNIT, Dense, Packed
 from runtime.model.ports import INPUTS
@@ -21,10 +21,10 @@ _EXTENSION = "com.microsoft"
 _GRID_ENDS = np.array([-128, 127], np.float32) / UNIT * (1 + 2**-16)
 
 
-def serialize(packed: Packed, recipe: Recipe, manifest: Manifest) -> bytes:
+def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
     b = OnnxBuilder()
     b.outputs(*_read(b, packed))
-    return to_file(to_graph(b, manifest), manifest, [_EXTENSION] * (recipe.precision == "int8"))
+    return to_file(b, manifest, [_EXTENSION] * (spec.precision == "int8"))
 
 
 def _read(b: OnnxBuilder, packed: Packed) -> tuple[str, str, str]:

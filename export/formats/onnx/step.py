@@ -10,20 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from export.formats.graph import Kind, build_step
-from export.recipes import Recipe
+from export.quantize.blocks import BlockDense
+from export.spec import ExportSpec
 from runtime.model.manifest import FORMAT, Manifest
-from runtime.model.packed import UNIT, Dense, Packed, pack_nibbles
+from runtime.model.packed import BLOCK, UNIT, Dense, Packed, pack_nibbles
 from runtime.model.ports import INPUTS, OUTPUTS, TIMED_PORTS, port_shapes
 
-# The lowest that have all these ops in their present form: ONNX Runtime 1.6.
+# The oldest versions that define these ops as they are used here. ONNX Runtime 1.6 loads them.
 OPSET, IR_VERSION = 13, 7
 
 
 class OnnxBuilder:
     """Tensors are names. Ops on constants alone cost nothing: engines fold them as they load."""
 
-    def __init__(self, scope: str = "") -> None:
-        self.scope = scope  # a prefix that keeps a subgraph's names apart
+    def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
@@ -33,7 +33,7 @@ class OnnxBuilder:
         return name
 
     def node(self, op: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
-        name = f"{self.scope}{op}{len(self.nodes)}"
+        name = f"{op}{len(self.nodes)}"
         results = [f"{name}.{index}" for index in range(count)]
         self.nodes.append(helper.make_node(op, inputs, results, name, **attributes))
         return results
@@ -57,7 +57,7 @@ class OnnxBuilder:
         if packed.table.dtype == np.int8:
             real = self.op("Cast", table, to=TensorProto.FLOAT)
             table = self.op("Mul", real, self.constant(packed.table_scale))
-        if packed.folded:  # the bias rides along, which saves `dense` an op
+        if packed.folded:  # adding the bias to the table saves `dense` an op at each step
             table = self.op("Add", table, self.constant(packed.layers[0].bias))
         return self.op("Gather", table, token)
 
@@ -68,23 +68,24 @@ class OnnxBuilder:
         return self.split(y, [len(dense.bias) // len(kinds)] * len(kinds))
 
     def product(self, x: str, dense: Dense, addend: str) -> str:
+        if isinstance(dense, BlockDense):  # the engine dequantizes it once, as it loads
+            blocks = self.constant(np.arange(dense.values.shape[1]) // BLOCK, np.int32)
+            scales = self.op("Gather", self.constant(dense.scale), blocks, axis=1)
+            values = self.op("Cast", self.constant(dense.values), to=TensorProto.FLOAT)
+            return self.op("Gemm", x, self.op("Mul", values, scales), addend, transB=1)
         if dense.bits == 32:
             return self.op("Gemm", x, self.constant(dense.values), addend, transB=1)
         return self.op("Add", self._integer_product(x, dense), addend)
 
     def _integer_product(self, x: str, dense: Dense) -> str:
-        integers, _, zero = self.quantize(x)
+        # A fixed scale keeps rows independent; unsigned by signed is the fast kernel on every CPU.
+        zero, scale = self.constant(128, np.uint8), self.constant(1 / UNIT, np.float32)
+        integers = self.op("QuantizeLinear", x, scale, zero)
         values = dense.values.T
         weights = self._int4(values) if dense.bits == 4 else self.constant(values)
         sums = self.op("MatMulInteger", integers, weights, zero)
         real = self.op("Cast", sums, to=TensorProto.FLOAT)
         return self.op("Mul", real, self.constant(dense.scale / UNIT))
-
-    def quantize(self, x: str) -> tuple[str, str, str]:
-        """The integers, their scale and their zero point."""
-        # A fixed scale keeps rows independent; unsigned by signed is the fast kernel on every CPU.
-        zero, scale = self.constant(128, np.uint8), self.constant(1 / UNIT, np.float32)
-        return self.op("QuantizeLinear", x, scale, zero), scale, zero
 
     def _int4(self, values: NDArray[np.int8]) -> str:
         """Two weights a byte, unpacked by plain ops so that engines with no int4 type load it."""
@@ -133,14 +134,14 @@ class _CoreMlBuilder(OnnxBuilder):
         return self.op("Add", self.op("Gemm", x, self.constant(dense.values), transB=1), addend)
 
 
-def serialize(packed: Packed, recipe: Recipe, manifest: Manifest) -> bytes:
-    builder = _CoreMlBuilder() if recipe.target == "coreml" else OnnxBuilder()
+def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
+    builder = _CoreMlBuilder() if spec.target == "coreml" else OnnxBuilder()
     build_step(builder, packed)
-    return to_file(to_graph(builder, manifest), manifest)
+    return to_file(builder, manifest)
 
 
-def to_graph(builder: OnnxBuilder, manifest: Manifest) -> onnx.GraphProto:
-    """The builder's nodes between the contract's ports."""
+def to_file(builder: OnnxBuilder, manifest: Manifest, extensions: Sequence[str] = ()) -> bytes:
+    """The builder's nodes, with the inputs and outputs of docs/file-format.md."""
     time = ["time"] if manifest.fused else []
     ports = [
         helper.make_tensor_value_info(
@@ -150,12 +151,8 @@ def to_graph(builder: OnnxBuilder, manifest: Manifest) -> onnx.GraphProto:
         )
         for name, shape in port_shapes(manifest, 1).items()
     ]
-    return helper.make_graph(builder.nodes, "step", ports[:3], ports[3:], builder.constants)
-
-
-def to_file(graph: onnx.GraphProto, manifest: Manifest, extensions: Sequence[str] = ()) -> bytes:
     model = helper.make_model(
-        graph,
+        helper.make_graph(builder.nodes, "step", ports[:3], ports[3:], builder.constants),
         ir_version=IR_VERSION,
         opset_imports=[
             helper.make_opsetid("", OPSET),

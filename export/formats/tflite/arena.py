@@ -30,16 +30,21 @@ _PREPARING_EACH_CHANNEL = 8  # the zero points of the weights and of the bias
 
 def plan(tensors: Sequence[Any], operators: Sequence[Any], outputs: Sequence[int]) -> NDArray[Any]:
     """The largest first, each at the lowest offset that is free for as long as it lives."""
-    born = {index: time for time, operator in enumerate(operators) for index in operator.outputs}
-    last = {index: time for time, operator in enumerate(operators) for index in operator.inputs}
-    last |= dict.fromkeys(outputs, len(operators))
+    first_use = {
+        index: time for time, operator in enumerate(operators) for index in operator.outputs
+    }
+    last_use = {index: time for time, operator in enumerate(operators) for index in operator.inputs}
+    last_use |= dict.fromkeys(outputs, len(operators))
     sizes = {index: _bytes(tensor) for index, tensor in enumerate(tensors) if not tensor.buffer}
     placed: dict[int, int] = {}
     for index in sorted(sizes, key=lambda index: -sizes[index]):
         offset = 0
         for other in sorted(placed, key=placed.__getitem__):
-            together = born.get(index, 0) <= last[other] and born.get(other, 0) <= last[index]
-            if together and placed[other] < offset + sizes[index]:
+            overlap = (
+                first_use.get(index, 0) <= last_use[other]
+                and first_use.get(other, 0) <= last_use[index]
+            )
+            if overlap and placed[other] < offset + sizes[index]:
                 offset = max(offset, placed[other] + sizes[other])
         placed[index] = offset
     return np.array([0, 0, len(tensors), *(placed.get(i, -1) for i in range(len(tensors)))], "<i4")

@@ -22,7 +22,7 @@ _LAST_BYTE_CODE = 127  # older readers take the operator from a one-byte field
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """real = (stored - zero_point) * scale. A vector of scales has one for each row."""
 
     scale: ArrayLike
@@ -34,7 +34,7 @@ class Tensor:
     index: int
     shape: tuple[int, ...]
     dtype: str
-    grid: Grid | None
+    qparams: QuantParams | None
 
 
 class _AlignedBuffer(schema.BufferT):
@@ -78,21 +78,27 @@ class Flatbuffer:
         self._ports: dict[str, int] = {}
         self._metadata: list[Any] = []
 
-    def variable(self, columns: Sequence[int], dtype: str, grid: Grid | None = None) -> Tensor:
-        """A tensor [batch, *columns]."""
-        tensor = self._add((1, *columns), dtype, grid, buffer=0)
+    def variable(
+        self, shape: Sequence[int], dtype: str, qparams: QuantParams | None = None
+    ) -> Tensor:
+        """A tensor [batch, *shape]."""
+        tensor = self._add((1, *shape), dtype, qparams, buffer=0)
         if self._free_batch:
-            self._tensors[-1].shapeSignature = [-1, *columns]
+            self._tensors[-1].shapeSignature = [-1, *shape]
         return tensor
 
     def fixed(self, shape: tuple[int, ...]) -> Tensor:
         """A float32 tensor with no batch axis, which an operator fills from constants."""
         return self._add(shape, "float32", None, buffer=0)
 
-    def constant(self, values: NDArray[Any], grid: Grid | None = None, bits: int = 8) -> Tensor:
+    def constant(
+        self, values: NDArray[Any], qparams: QuantParams | None = None, bits: int = 8
+    ) -> Tensor:
         if bits == 4:
-            return self._add(values.shape, "int4", grid, self._store(pack_nibbles(values.ravel())))
-        return self._add(values.shape, values.dtype.name, grid, self._store(values))
+            return self._add(
+                values.shape, "int4", qparams, self._store(pack_nibbles(values.ravel()))
+            )
+        return self._add(values.shape, values.dtype.name, qparams, self._store(values))
 
     def operator(
         self,
@@ -172,7 +178,9 @@ class Flatbuffer:
         self._buffers.append(buffer)
         return len(self._buffers) - 1
 
-    def _add(self, shape: tuple[int, ...], dtype: str, grid: Grid | None, buffer: int) -> Tensor:
+    def _add(
+        self, shape: tuple[int, ...], dtype: str, qparams: QuantParams | None, buffer: int
+    ) -> Tensor:
         index = len(self._tensors)
         tensor = _table(
             "Tensor",
@@ -182,11 +190,11 @@ class Flatbuffer:
             buffer=buffer,
             hasRank=True,
         )
-        if grid:
-            scales = np.asarray(grid.scale, np.float32).reshape(-1)
-            zero_points = np.full(len(scales), grid.zero_point, np.int64)
+        if qparams:
+            scales = np.asarray(qparams.scale, np.float32).reshape(-1)
+            zero_points = np.full(len(scales), qparams.zero_point, np.int64)
             tensor.quantization = _table(
                 "QuantizationParameters", scale=scales, zeroPoint=zero_points
             )
         self._tensors.append(tensor)
-        return Tensor(index, shape, dtype, grid)
+        return Tensor(index, shape, dtype, qparams)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from export.formats.graph import Kind
-from export.formats.tflite.flatbuffer import Flatbuffer, Grid, Tensor
+from export.formats.graph import Kind, build_step
+from export.formats.npz import append_archive
+from export.formats.tflite.flatbuffer import Flatbuffer, QuantParams, Tensor
 from export.quantize.blocks import BlockDense
-from export.recipes import Recipe
+from export.spec import ExportSpec
+from runtime.model.manifest import Manifest
 from runtime.model.packed import BLOCK, Dense, Packed
 from runtime.model.ports import INPUTS, OUTPUTS
 
@@ -33,12 +35,17 @@ _HYBRID_VERSION = {8: 9, 4: 12}  # FULLY_CONNECTED with float activations, by th
 
 
 class FloatBuilder:
-    def __init__(self, recipe: Recipe, state_size: int) -> None:
-        self.file = Flatbuffer(free_batch=recipe.batch is None)
+    def __init__(self, spec: ExportSpec, state_size: int) -> None:
+        self.file = Flatbuffer(free_batch=spec.batch is None)
         self._state_size = state_size
 
-    def tensor(self, columns: int, kind: Kind) -> Tensor:
-        return self.file.variable([columns], "float32")
+    def serialize(self, packed: Packed, manifest: Manifest) -> bytes:
+        """The flatbuffer, then the manifest once more as a zip entry."""
+        build_step(self, packed)
+        return append_archive(self.file.finish(manifest.to_bytes()), {}, manifest)
+
+    def tensor(self, width: int, kind: Kind) -> Tensor:
+        return self.file.variable([width], "float32")
 
     def op(self, name: str, inputs: Sequence[Tensor], result: Tensor, **fields: Any) -> Tensor:
         options, versions = _OPS[name]
@@ -58,17 +65,17 @@ class FloatBuilder:
     def outputs(self, logits: Tensor, h: Tensor, c: Tensor) -> None:
         self.file.name_ports(OUTPUTS, [logits, h, c])
 
-    def gather(self, token: Tensor, rows: NDArray[Any], grid: Grid | None) -> Tensor:
-        table = self.file.constant(rows, grid)
+    def gather(self, token: Tensor, rows: NDArray[Any], qparams: QuantParams | None) -> Tensor:
+        table = self.file.constant(rows, qparams)
         return self.op(
-            "GATHER", [table, token], self.file.variable(table.shape[1:], table.dtype, grid)
+            "GATHER", [table, token], self.file.variable(table.shape[1:], table.dtype, qparams)
         )
 
     def lookup(self, token: Tensor, packed: Packed) -> Tensor:
         if packed.table.dtype == np.float32:
             return self.gather(token, packed.table, None)
         largest = packed.table_scale.max()
-        row = self.gather(token, packed.table, Grid(largest))
+        row = self.gather(token, packed.table, QuantParams(largest))
         real = self.op("DEQUANTIZE", [row], self.tensor(row.shape[1], "unit"))
         return self._scaled(real, packed.table_scale / largest)
 
@@ -85,7 +92,7 @@ class FloatBuilder:
             # Older runtimes refuse a scale for each row here, so a MUL applies those.
             largest = dense.scale.max()
             relative = dense.scale / largest
-            weights = constant(dense.values, Grid(largest), dense.bits)
+            weights = constant(dense.values, QuantParams(largest), dense.bits)
             y = self.op(
                 "FULLY_CONNECTED",
                 [x, weights, constant(dense.bias / relative)],
@@ -106,7 +113,7 @@ class FloatBuilder:
         terms = []
         for part, block, scale in zip(parts, blocks, dense.scale.T, strict=True):
             numbers = self.op(
-                "DEQUANTIZE", [constant(block, Grid(1))], self.file.fixed(block.shape)
+                "DEQUANTIZE", [constant(block, QuantParams(1))], self.file.fixed(block.shape)
             )
             sums = self.op("FULLY_CONNECTED", [part, numbers, zero], self.tensor(size, "unit"))
             terms.append(self._scaled(sums, scale))
@@ -118,7 +125,7 @@ class FloatBuilder:
     def split(self, x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
         if len(sizes) == 1:
             return [x]
-        parts = [self.file.variable([size], x.dtype, x.grid) for size in sizes]
+        parts = [self.file.variable([size], x.dtype, x.qparams) for size in sizes]
         axis = self.file.constant(np.array(1, np.int32))
         name, inputs = "SPLIT", [axis, x]
         if len(set(sizes)) > 1:
@@ -132,8 +139,8 @@ class FloatBuilder:
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
         if len(parts) == 1:
             return parts[0]
-        columns = sum(part.shape[1] for part in parts)
-        joined = self.file.variable([columns], parts[-1].dtype, parts[-1].grid)
+        width = sum(part.shape[1] for part in parts)
+        joined = self.file.variable([width], parts[-1].dtype, parts[-1].qparams)
         return self.op("CONCATENATION", parts, joined, axis=1)
 
     def add(self, a: Tensor, b: Tensor, kind: Kind) -> Tensor:
@@ -147,3 +154,7 @@ class FloatBuilder:
 
     def tanh(self, x: Tensor) -> Tensor:
         return self.op("TANH", [x], self.tensor(x.shape[1], "unit"))
+
+
+def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
+    return FloatBuilder(spec, manifest.state_size).serialize(packed, manifest)

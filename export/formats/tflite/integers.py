@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
 
-from export.formats.graph import Kind
-from export.formats.tflite.flatbuffer import Grid, Tensor
+from export.formats.graph import Kind, activation_qparams
+from export.formats.tflite.flatbuffer import QuantParams, Tensor
 from export.formats.tflite.floats import FloatBuilder
-from export.quantize.grids import grid_of
-from export.recipes import Recipe
+from export.spec import ExportSpec
 from runtime.errors import InputError
-from runtime.model.manifest import Ranges
+from runtime.model.manifest import Manifest, Ranges
 from runtime.model.packed import Dense, Packed
 
 _INT16_TOKENS = 2**15
@@ -22,17 +21,23 @@ _SUB_INT16 = {"version": 5, "potScaleInt16": False}
 class IntegerBuilder(FloatBuilder):
     """The table is never folded, so `dense` gets no `plus`."""
 
-    def __init__(self, recipe: Recipe, state_size: int, ranges: Ranges) -> None:
-        super().__init__(recipe, state_size)
-        self._recipe, self._ranges = recipe, ranges
+    def __init__(self, spec: ExportSpec, state_size: int, ranges: Ranges) -> None:
+        super().__init__(spec, state_size)
+        self._recipe, self._ranges = spec, ranges
 
-    def tensor(self, columns: int, kind: Kind) -> Tensor:
+    def tensor(self, width: int, kind: Kind) -> Tensor:
         dtype = self._recipe.activations
-        return self.file.variable([columns], dtype, Grid(*grid_of(kind, dtype, self._ranges)))
+        return self.file.variable(
+            [width], dtype, QuantParams(*activation_qparams(kind, dtype, self._ranges))
+        )
 
     def token(self) -> Tensor:
         """Ethos-U55 and U65 have no operator that narrows an int32, so theirs is an int16."""
-        return super().token() if self._recipe.gather else self.file.variable([], "int16", Grid(1))
+        return (
+            super().token()
+            if self._recipe.gather
+            else self.file.variable([], "int16", QuantParams(1))
+        )
 
     def outputs(self, logits: Tensor, h: Tensor, c: Tensor) -> None:
         super().outputs(logits, h, c)
@@ -40,16 +45,16 @@ class IntegerBuilder(FloatBuilder):
             self.file.plan_arena()
 
     def lookup(self, token: Tensor, packed: Packed) -> Tensor:
-        size, columns = packed.table.shape
+        size, width = packed.table.shape
         if not self._recipe.gather:
-            table = Dense(packed.table.T, packed.table_scale, np.zeros(columns, np.float32), 8)
+            table = Dense(packed.table.T, packed.table_scale, np.zeros(width, np.float32), 8)
             return self._product(self._one_hot(token, size), table, "unit")
         scale, wide = packed.table_scale[0], self._recipe.activations == "int16"
         # tflite-runtime 2.14 cannot widen int8 to int16, and TFLite Micro cannot gather int16.
         if wide and self._recipe.target != "micro":
-            return self.gather(token, packed.table.astype(np.int16) << 8, Grid(scale / 256))
-        row = self.gather(token, packed.table, Grid(scale))
-        return self.op("QUANTIZE", [row], self.tensor(columns, "unit")) if wide else row
+            return self.gather(token, packed.table.astype(np.int16) << 8, QuantParams(scale / 256))
+        row = self.gather(token, packed.table, QuantParams(scale))
+        return self.op("QUANTIZE", [row], self.tensor(width, "unit")) if wide else row
 
     def _one_hot(self, token: Tensor, size: int) -> Tensor:
         """relu(1 - (token - arange)²), for NPUs that have no GATHER. The square may saturate."""
@@ -58,7 +63,7 @@ class IntegerBuilder(FloatBuilder):
                 f"the vocabulary has {size:,} characters, and the target {self._recipe.target} "
                 f"takes {_INT16_TOKENS:,} at most. Use --target micro"
             )
-        whole, constant = Grid(1), self.file.constant
+        whole, constant = QuantParams(1), self.file.constant
 
         def row(dtype: str = "int16") -> Tensor:
             return self.file.variable([size], dtype, whole)
@@ -89,12 +94,17 @@ class IntegerBuilder(FloatBuilder):
         ]
 
     def _product(self, x: Tensor, dense: Dense, kind: Kind) -> Tensor:
-        assert x.grid
-        sum_scale = dense.scale * np.asarray(x.grid.scale, np.float32)
+        assert x.qparams
+        sum_scale = dense.scale * np.asarray(x.qparams.scale, np.float32)
         bias = np.rint(dense.bias.astype(np.float64) / sum_scale)
         # An int64 bias brings an int64 accumulator, four times slower, so use it only where needed.
         largest_sum = np.abs(dense.values).sum(1) * -float(np.iinfo(x.dtype).min) + np.abs(bias)
         bias_type = np.int32 if largest_sum.max() < 2**31 else np.int64
-        weights = self.file.constant(dense.values, Grid(dense.scale))
-        inputs = [x, weights, self.file.constant(bias.astype(bias_type), Grid(sum_scale))]
+        weights = self.file.constant(dense.values, QuantParams(dense.scale))
+        inputs = [x, weights, self.file.constant(bias.astype(bias_type), QuantParams(sum_scale))]
         return self.op("FULLY_CONNECTED", inputs, self.tensor(len(bias), kind))
+
+
+def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
+    assert manifest.ranges
+    return IntegerBuilder(spec, manifest.state_size, manifest.ranges).serialize(packed, manifest)

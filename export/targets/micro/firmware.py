@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from export.ownership import check_ours
-from export.recipes import Recipe
+from export.outputs import check_replaceable, output_path
+from export.spec import ExportSpec
 from export.targets.micro.vela import Npu, compile_for
-from export.writing import output_path
 from runtime.files import PathLike
 from runtime.model.model_file import ModelFile
 from runtime.output_files import check_output, replace_all
@@ -19,18 +18,18 @@ def firmware_paths(path: Path, npu: Npu | None) -> list[Path]:
 def write_firmware(
     checkpoint: PathLike,
     output: PathLike | None,
-    recipe: Recipe,
+    spec: ExportSpec,
     text: str | None,
     npu: Npu | None,
     overwrite: bool,
 ) -> tuple[list[Path], str]:
     """The paths, with the checked .tflite file first, and what the device must provide."""
-    paths = firmware_paths(output_path(checkpoint, output, recipe.suffix), npu)
+    paths = firmware_paths(output_path(checkpoint, output, spec.suffix), npu)
     if npu:
         npu.check()
     for path in paths:
         check_output(path, checkpoint, npu.config if npu else None)
-    check_ours(paths, overwrite)
+    check_replaceable(paths, overwrite)
 
     from export.formats.tflite import arena  # loads LiteRT
     from export.formats.tflite.flatbuffer import parse
@@ -38,8 +37,8 @@ def write_firmware(
     from export.targets.micro.c_sources import c_sources
     from train.checkpoint import Checkpoint
 
-    content = build(Checkpoint.load(checkpoint), recipe, text)
-    manifest = ModelFile.parse(content, recipe.suffix, str(paths[0])).manifest
+    content = build(Checkpoint.load(checkpoint), spec, text)
+    manifest = ModelFile.parse(content, spec.suffix, str(paths[0])).manifest
     contents, summary = [content], ""
     if npu:
         compiled = compile_for(npu, content)

@@ -5,63 +5,52 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from export.pipeline import checked_drafts
-from export.recipes import SHERPA, Recipe
+from export.pipeline import passing_candidates
+from export.spec import ExportSpec
 from export.targets.sherpa.graph import INPUTS, serialize
 from export.targets.sherpa.tokens import BLANK, mismatches, read_symbols, spell
 from export.verify.step import relative_error
-from export.writing import output_path, save
 from runtime import Generator, State
 from runtime.cli.console import notice
-from runtime.errors import InputError, ModelError
+from runtime.errors import ModelError
 from runtime.files import PathLike
 from runtime.model.alphabet import LINE_BREAK
 from runtime.model.weights import Floats
-from runtime.output_files import check_output
+from runtime.output_files import replace_all
 from train.checkpoint import Checkpoint
 
-# Against the ordinary file of that precision. In int8, a last bit can move an activation a step.
+# Against the ordinary file of that precision. In int8, float error can flip a rounding.
 _TOLERANCES = {"float32": 1e-3, "int8": 0.02}
 _CHECKED_TOKENS = 3
 
 
-def write(
-    checkpoint: PathLike, output: PathLike | None, tokens: PathLike, precision: str | None
-) -> Path:
-    recipe = Recipe(".onnx", precision or "float32", target=SHERPA)
-    if recipe.precision not in _TOLERANCES:
-        raise InputError(
-            f"the target sherpa-onnx cannot have --precision {precision}. "
-            f"Choose {' or '.join(_TOLERANCES)}"
-        )
-    path = output_path(checkpoint, output, recipe.suffix)
-    check_output(path, tokens)
+def write(checkpoint: PathLike, path: Path, tokens: PathLike, spec: ExportSpec) -> Path:
     symbols, model = read_symbols(tokens), Checkpoint.load(checkpoint)
     pieces = spell(symbols, model.alphabet)
 
-    (draft,) = checked_drafts(model, [recipe])
-    packed, ordinary = draft.packed, draft.load()
+    (candidate,) = passing_candidates(model, [spec])
+    packed, ordinary = candidate.packed, candidate.load()
     content = serialize(packed, model.alphabet, pieces, _scores(ordinary, [], pieces))
     error = _largest_error(content, ordinary, pieces)
-    if not error <= _TOLERANCES[recipe.precision]:
+    if not error <= _TOLERANCES[spec.precision]:
         raise ModelError(
-            f"the {recipe.label} file does not give this checkpoint's scores (they are {error:.2g} "
+            f"the {spec.label} file does not give this checkpoint's scores (they are {error:.2g} "
             f"off), so nothing was written. "
             "Try another precision, or another version of ONNX Runtime"
         )
-    save(path, content)
+    replace_all({path: content})
     for mismatch in mismatches(pieces, model.alphabet):
         notice(mismatch)
     return path
 
 
-def _scores(generator: Generator, heard: list[str], pieces: list[str]) -> Floats:
-    """Each piece's log-probability after the pieces heard so far. No utterance opens on a space."""
+def _scores(generator: Generator, history: list[str], pieces: list[str]) -> Floats:
+    """Each piece's log-probability after the pieces in `history`. No utterance opens on a space."""
     state = generator.start()
-    for place, piece in enumerate(heard):
+    for place, piece in enumerate(history):
         state = generator.feed(state, piece if place else piece.removeprefix(" "))
         state = State.from_bytes(state.to_bytes())  # the graph never joins two tokens' characters
-    texts = pieces if heard else [piece.removeprefix(" ") for piece in pieces]
+    texts = pieces if history else [piece.removeprefix(" ") for piece in pieces]
     return np.array([scores.sum() for scores in generator.score_many(texts, state=state)])
 
 
@@ -73,11 +62,11 @@ def _largest_error(content: bytes, generator: Generator, pieces: list[str]) -> f
     texts = [token for token, piece in enumerate(pieces) if piece != LINE_BREAK]
     longest = max(texts, key=lambda token: len(pieces[token]))
     h = c = np.zeros((1, 1, generator.manifest.state_size), np.float32)
-    heard: list[str] = []
+    history: list[str] = []
     errors = []
     for token in [BLANK, longest, *np.random.default_rng(0).choice(texts, _CHECKED_TOKENS)]:
         x = np.array([[token]], np.int64)
         found, h, c = session.run(None, dict(zip(INPUTS, (x, h, c), strict=True)))
-        heard += [] if token == BLANK else [pieces[token]]
-        errors.append(relative_error(_scores(generator, heard, pieces), found[0]))
+        history += [] if token == BLANK else [pieces[token]]
+        errors.append(relative_error(_scores(generator, history, pieces), found[0]))
     return float(np.max(errors))

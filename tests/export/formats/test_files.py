@@ -13,14 +13,14 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
-from export.pipeline import drafts_for
-from export.recipes import choose_recipe
+from export.pipeline import candidates_for
+from export.spec import choose_spec
 from runtime import Generator
 from train.checkpoint import Checkpoint
 
 OLD_ENGINES = Path(__file__).parents[3] / ".tools/old-engines"
 PORTS = ["token", "h", "c", "logits", "h_next", "c_next"]
-TFLITE_RECIPES = [("float32",), ("int8",), ("int8", "int8"), ("int8", "int16"), ("int4",)]
+TFLITE_SPECS = [("float32",), ("int8",), ("int8", "int8"), ("int8", "int16"), ("int4",)]
 
 ONNX_OPS = {"Add", "Concat", "Gather", "Gemm", "Mul", "Sigmoid", "Slice", "Split", "Tanh"}
 ONNX_INT8_OPS = ONNX_OPS | {"Cast", "MatMulInteger", "QuantizeLinear"}
@@ -36,24 +36,24 @@ def checkpoints(trained, untrained):
 
 
 @pytest.mark.parametrize(
-    ("engine", "old", "suffix", "recipes"),
+    ("engine", "old", "suffix", "specs"),
     [
         ("onnxruntime", False, ".onnx", [("float32",), ("int8",), ("int4",)]),
         ("onnxruntime", True, ".onnx", [("float32",), ("int8",), ("int4",)]),
-        ("tensorflow", False, ".tflite", TFLITE_RECIPES),
-        ("tflite_runtime.interpreter", True, ".tflite", TFLITE_RECIPES[:-1]),
+        ("tensorflow", False, ".tflite", TFLITE_SPECS),
+        ("tflite_runtime.interpreter", True, ".tflite", TFLITE_SPECS[:-1]),
     ],
 )
 def test_stock_engines_give_the_known_answers(
-    exported, checkpoints, tmp_path, engine, old, suffix, recipes
+    exported, checkpoints, tmp_path, engine, old, suffix, specs
 ):
     if old and (sys.version_info[:2], sys.platform) != ((3, 11), "linux"):
         pytest.skip("the old engines are installed for Python 3.11 on Linux")
-    files = [exported(path, suffix, *recipe) for path in checkpoints for recipe in recipes]
+    files = [exported(path, suffix, *spec) for path in checkpoints for spec in specs]
     for index, path in enumerate(checkpoints):
-        *_, in_blocks = drafts_for(Checkpoint.load(path), choose_recipe(suffix, "int8"), None)
+        *_, in_blocks = candidates_for(Checkpoint.load(path), choose_spec(suffix, "int8"), None)
         files.append(tmp_path / f"{index}{suffix}")
-        files[-1].write_bytes(in_blocks.sealed())
+        files[-1].write_bytes(in_blocks.to_bytes())
     # -S hides the virtual environment, so a missing old engine cannot be replaced by a new one.
     command = [sys.executable, *["-S"] * old, Path(__file__).with_name("stranger.py"), engine]
     environment = os.environ | ({"PYTHONPATH": str(OLD_ENGINES)} if old else {})
@@ -76,10 +76,10 @@ def test_onnx_is_standard_and_keeps_the_contract(exported, checkpoints, precisio
         assert {port.type.tensor_type.shape.dim[0].dim_param for port in ports} == {"batch"}
 
 
-@pytest.mark.parametrize("recipe", TFLITE_RECIPES)
-def test_tflite_is_builtin_and_keeps_the_contract(exported, checkpoints, recipe):
+@pytest.mark.parametrize("spec", TFLITE_SPECS)
+def test_tflite_is_builtin_and_keeps_the_contract(exported, checkpoints, spec):
     for checkpoint in checkpoints:
-        path = exported(checkpoint, ".tflite", *recipe)
+        path = exported(checkpoint, ".tflite", *spec)
         content = np.frombuffer(path.read_bytes(), np.uint8)
         model = schema.ModelT.InitFromPackedBuf(content.data)
         allowed = {getattr(schema.BuiltinOperator, name) for name in TFLITE_OPS.split()}
@@ -98,8 +98,8 @@ def test_tflite_is_builtin_and_keeps_the_contract(exported, checkpoints, recipe)
                 after["dtype"],
                 after["quantization"],
             )
-        if len(recipe) == 2:
-            assert ports[1]["dtype"] == np.dtype(recipe[1])
+        if len(spec) == 2:
+            assert ports[1]["dtype"] == np.dtype(spec[1])
             assert schema.TensorType.FLOAT32 not in {t.type for t in model.subgraphs[0].tensors}
 
 

@@ -6,11 +6,11 @@ import onnx
 import onnxruntime
 import pytest
 
-from export.formats.draft import Draft
+from export.formats.candidate import Candidate
 from export.onnx import export_onnx, main
 from export.parity import check_parity
 from export.quantize.packing import pack
-from export.recipes import Recipe, fused_recipe
+from export.spec import ExportSpec, fused_spec
 from runtime import CharLSTMError, Generator
 from runtime.__main__ import main as runtime_main
 from runtime.decode.options import GenerationOptions
@@ -86,9 +86,9 @@ def test_an_int8_row_ignores_its_neighbours(fuse, checkpoint):
 def test_the_loop_is_the_sampler_and_the_plain_step(fuse, checkpoint):
     generator = Generator(fuse(checkpoint, "int8"))
     engine, alphabet = generator.engine, generator.manifest.alphabet
-    same_weights = pack(Checkpoint.load(checkpoint).weights, fused_recipe("int8"))
+    same_weights = pack(Checkpoint.load(checkpoint).weights, fused_spec("int8"))
     manifest = replace(generator.manifest, fused=False, digest=BLANK_DIGEST)
-    plain = Draft(same_weights, Recipe(".onnx", "int8"), manifest).load().engine
+    plain = Candidate(same_weights, ExportSpec(".onnx", "int8"), manifest).load().engine
     allowed = "".join(generator.vocabulary[2:8])
     sampler = Sampler(alphabet, GenerationOptions(1, temperature=1.7, allowed=allowed))
     block, h, c = random_block(generator)

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from export.parity import check_parity
-from export.quantize.gptq import round_with_feedback
+from export.quantize.gptq import round_gptq
 from export.quantize.packing import pack, round_to_nearest
-from export.quantize.sensitivity import Sensitivity
-from export.recipes import Recipe
+from export.quantize.sensitivity import CalibrationStats
+from export.spec import ExportSpec
 from runtime import Generator
 from runtime.model.packed import PAIR_LIMIT
 from train.checkpoint import Checkpoint
@@ -40,16 +40,16 @@ def test_feedback_along_rows_and_down_columns_each_lower_the_error_on_unseen_ste
 
     matrix = random.normal(size=(40, 70)).astype("f4")
     inputs, gradients = correlated(70) + 1, correlated(40)
-    seen = Sensitivity.empty(40, 70)
-    seen.add(inputs[0], gradients[0])
+    stats = CalibrationStats.empty(40, 70)
+    stats.add(inputs[0], gradients[0])
 
     def error(dense):
         outputs = inputs[1] @ (dense.real() - matrix).T + dense.bias
         return np.square((outputs * gradients[1]).sum(1)).mean()
 
     nearest = round_to_nearest(matrix, np.zeros(40, "f4"), 4)
-    along_rows = round_with_feedback(matrix, nearest, replace(seen, gradient_products=None))
-    both = round_with_feedback(matrix, nearest, seen)
+    along_rows = round_gptq(matrix, nearest, replace(stats, gradient_products=None))
+    both = round_gptq(matrix, nearest, stats)
     assert -8 <= both.values.min() < both.values.max() <= 7
     assert 20 * error(both) < 10 * error(along_rows) < error(nearest)
 
@@ -62,9 +62,9 @@ def test_feedback_along_rows_and_down_columns_each_lower_the_error_on_unseen_ste
 def test_every_form_of_the_first_layer_keeps_the_scores(
     untrained, characters, embedding, precision, activations, within
 ):
-    """Faithfulness allows what `pack` loses, so `pack` itself is held to a fixed bound here."""
+    """StepErrors allows what `pack` loses, so `pack` itself is held to a fixed bound here."""
     checkpoint = Checkpoint.load(untrained((10, 10), characters, embedding))
-    packed = pack(checkpoint.weights, Recipe("", precision, activations))
+    packed = pack(checkpoint.weights, ExportSpec("", precision, activations))
     assert packed.folded == (activations == "float" and embedding != 4)
     exact, stored = (
         Generator.from_weights(weights, checkpoint.alphabet)

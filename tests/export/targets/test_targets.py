@@ -15,7 +15,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
-from export.recipes import choose_recipe
+from export.spec import choose_spec
 from runtime import Generator
 from runtime.errors import EngineError, InputError
 
@@ -128,4 +128,4 @@ def test_core_ml_is_asked_for_the_format_that_takes_the_graph(exported, untraine
 def test_what_these_targets_forbid_would_not_fit(exported, untrained, target):
     assert "MatMulInteger" in refused(exported(untrained(), ".onnx", "int8"), target)
     with pytest.raises(InputError, match="Choose float32"):
-        choose_recipe(".onnx", "int8", target=target)
+        choose_spec(".onnx", "int8", target=target)

@@ -13,7 +13,7 @@ from export.formats.tflite import arena
 from export.formats.tflite.flatbuffer import operator_names, parse
 from export.formats.tflite.integers import IntegerBuilder
 from export.quantize.packing import pack
-from export.recipes import choose_recipe
+from export.spec import choose_spec
 from export.targets.micro.vela import Npu, compile_for
 from export.tflite import main
 from runtime import Generator
@@ -83,10 +83,10 @@ def test_the_one_hot_row_picks_what_gather_picks(untrained, exported, activation
 
 
 def test_a_vocabulary_beyond_an_int16_token_is_refused(untrained):
-    recipe = choose_recipe(".tflite", target="ethos-u")
-    packed = pack(Checkpoint.load(untrained((1,), 2**15 + 1, 1)).weights, recipe)
+    spec = choose_spec(".tflite", target="ethos-u")
+    packed = pack(Checkpoint.load(untrained((1,), 2**15 + 1, 1)).weights, spec)
     with pytest.raises(InputError, match=r"32,769 characters.*32,768 at most"):
-        build_step(IntegerBuilder(recipe, 1, Ranges([8] * 4, 8, [-8, 8])), packed)
+        build_step(IntegerBuilder(spec, 1, Ranges([8] * 4, 8, [-8, 8])), packed)
 
 
 def test_an_operator_left_on_the_cpu_is_an_error(untrained, exported):

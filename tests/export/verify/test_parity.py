@@ -9,12 +9,12 @@ import onnx
 import pytest
 import torch
 
-from export.formats.draft import Draft
+from export.formats.candidate import Candidate
 from export.parity import check_parity, main
-from export.quantize.packing import pack, pack_with_feedback
-from export.recipes import choose_recipe
+from export.quantize.packing import pack, pack_gptq
 from export.samples import calibration_tokens
-from export.verify.step import check_faithful
+from export.spec import choose_spec
+from export.verify.step import check_step
 from export.verify.verdict import judge
 from runtime import Generator
 from runtime.model import reference
@@ -129,7 +129,7 @@ def subject(request, trained, untrained):
 
 @pytest.mark.parametrize("corruption", ["fiog", "ofig", "ifgo", "other weights"])
 @pytest.mark.parametrize(
-    "recipe",
+    "spec",
     [
         (".onnx", "float32"),
         (".tflite", "int8"),
@@ -138,7 +138,7 @@ def subject(request, trained, untrained):
     ],
 )
 def test_wrong_weights_fail_under_a_right_manifest(
-    exported, subject, trained, held_out, tmp_path, recipe, corruption
+    exported, subject, trained, held_out, tmp_path, spec, corruption
 ):
     checkpoint = Checkpoint.load(subject)
     if corruption == "other weights":
@@ -147,24 +147,24 @@ def test_wrong_weights_fail_under_a_right_manifest(
         weights = checkpoint.weights.from_arrays(shuffled)
     else:
         weights = with_gates(checkpoint.weights, corruption)
-    manifest = replace(Generator(exported(subject, *recipe)).manifest, digest=BLANK_DIGEST)
-    path, chosen = tmp_path / f"wrong{recipe[0]}", choose_recipe(*recipe)
-    path.write_bytes(Draft(pack(weights, chosen), chosen, manifest).sealed())
+    manifest = replace(Generator(exported(subject, *spec)).manifest, digest=BLANK_DIGEST)
+    path, chosen = tmp_path / f"wrong{spec[0]}", choose_spec(*spec)
+    path.write_bytes(Candidate(pack(weights, chosen), chosen, manifest).to_bytes())
     (verdict,) = check_parity(subject, path, text=held_out, length=200)
     assert not verdict.faithful.passed
 
 
 def test_every_swap_of_gates_in_the_shipped_int4_file_is_caught_with_a_wide_margin():
-    checkpoint, recipe = Checkpoint.load(SHIPPED), choose_recipe(".npz", "int4")
+    checkpoint, spec = Checkpoint.load(SHIPPED), choose_spec(".npz", "int4")
     tokens = calibration_tokens(checkpoint, None, 128, 32)
-    packed = pack_with_feedback(checkpoint.weights, recipe, tokens, None)
+    packed = pack_gptq(checkpoint.weights, spec, tokens, None)
     manifest = Manifest(checkpoint.alphabet, packed.widths, checkpoint.model_id, "int4")
 
     def share(order):
         top = packed.layers[-1]
         parts = (reorder_gates(part, GATES, order) for part in (top.values, top.scale, top.bias))
         swapped = replace(packed, layers=(packed.layers[0], Dense(*parts, 4)))
-        faithful = check_faithful(checkpoint, Draft(swapped, recipe, manifest).load())
+        faithful = check_step(checkpoint, Candidate(swapped, spec, manifest).load())
         return max(vars(faithful).values())
 
     assert share(GATES) < 0.7
@@ -236,22 +236,22 @@ def test_a_wrong_graph_fails_under_a_right_manifest(
 
 @pytest.mark.parametrize("order", [GATES, "fiog", "ofig"])
 def test_a_narrow_range_of_c_excuses_no_swap(exported, untrained, tmp_path, order):
-    checkpoint, recipe = untrained((48, 48), 30, 48, gain=0.6), (".tflite", "int8", "int8")
-    manifest = Generator(exported(checkpoint, *recipe)).manifest
+    checkpoint, spec = untrained((48, 48), 30, 48, gain=0.6), (".tflite", "int8", "int8")
+    manifest = Generator(exported(checkpoint, *spec)).manifest
     narrow = replace(manifest, digest=BLANK_DIGEST, ranges=replace(manifest.ranges, c=0.25))
-    path, chosen = tmp_path / "narrow.tflite", choose_recipe(*recipe)
+    path, chosen = tmp_path / "narrow.tflite", choose_spec(*spec)
     weights = with_gates(Checkpoint.load(checkpoint).weights, order)
-    path.write_bytes(Draft(pack(weights, chosen), chosen, narrow).sealed())
+    path.write_bytes(Candidate(pack(weights, chosen), chosen, narrow).to_bytes())
     (verdict,) = check_parity(checkpoint, path, length=200)
     assert verdict.faithful.passed == (order == GATES)
 
 
 def test_a_file_that_is_faithful_but_saturates_too_soon_is_not_good(exported, trained, tmp_path):
-    recipe, checkpoint = choose_recipe(".tflite", "int8", "int8"), Checkpoint.load(trained)
+    spec, checkpoint = choose_spec(".tflite", "int8", "int8"), Checkpoint.load(trained)
     manifest = Generator(exported(trained, ".tflite", "int8", "int8")).manifest
     manifest = replace(manifest, ranges=replace(manifest.ranges, c=0.5), digest=BLANK_DIGEST)
     path = tmp_path / "narrow.tflite"
-    path.write_bytes(Draft(pack(checkpoint.weights, recipe), recipe, manifest).sealed())
+    path.write_bytes(Candidate(pack(checkpoint.weights, spec), spec, manifest).to_bytes())
     (verdict,) = check_parity(trained, path, length=500)
     assert verdict.faithful.passed
     assert "not good" in verdict.failures[0]

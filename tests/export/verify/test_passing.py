@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from export.formats.draft import Draft
+from export.formats.candidate import Candidate
 from export.parity import check_parity
 from export.quantize.blocks import BLOCK, BlockDense
-from export.quantize.packing import pack, pack_with_feedback
-from export.recipes import choose_recipe
-from export.samples import LENGTH, calibration_tokens, judged_tokens
+from export.quantize.packing import pack, pack_gptq
+from export.samples import LENGTH, calibration_tokens, evaluation_tokens
+from export.spec import choose_spec
 from export.verify.sequence import compare, is_chaotic
-from export.verify.step import check_faithful
+from export.verify.step import check_step
 from export.verify.verdict import judge
 from runtime import Generator
 from runtime.model.alphabet import Alphabet
@@ -29,9 +29,9 @@ def run(command, *arguments):
     return import_module(f"export.{name}").main([*map(str, arguments), *options])
 
 
-def draft_of(checkpoint, packed, recipe):
-    about = checkpoint.alphabet, checkpoint.weights.widths, checkpoint.model_id, recipe.precision
-    return Draft(packed, recipe, Manifest(*about))
+def candidate_of(checkpoint, packed, spec):
+    about = checkpoint.alphabet, checkpoint.weights.widths, checkpoint.model_id, spec.precision
+    return Candidate(packed, spec, Manifest(*about))
 
 
 @pytest.fixture(scope="session")
@@ -64,12 +64,12 @@ def overtrained(manual, made_once):
             torch.nn.functional.cross_entropy(logits, window[1:].flatten()).backward()
             optimizer.step()
 
-        weights, recipe = model.weights(), choose_recipe(".npz")
-        judged = judged_tokens(Checkpoint(weights, alphabet), None)
+        weights, spec = model.weights(), choose_spec(".npz")
+        judged = evaluation_tokens(Checkpoint(weights, alphabet), None)
         for outlier in 4 * 1.1 ** np.arange(40):
             weights.layers[0].recurrent[:, 0] = outlier * random.uniform(0.9, 1, 4 * width)
             checkpoint = Checkpoint(weights, alphabet)
-            file = draft_of(checkpoint, pack(weights, recipe), recipe).load()
+            file = candidate_of(checkpoint, pack(weights, spec), spec).load()
             if compare(checkpoint, [file], judged, False)[0].divergence > 0.006:
                 return checkpoint.save(path)
         pytest.fail("plain rounding still passes")
@@ -79,8 +79,8 @@ def overtrained(manual, made_once):
 
 @pytest.mark.parametrize("suffix", [".npz", ".onnx", ".tflite"])
 def test_an_overtrained_model_gets_an_int8_file_that_passes(overtrained, exported, manual, suffix):
-    checkpoint, recipe = Checkpoint.load(overtrained), choose_recipe(suffix, "int8")
-    nearest = draft_of(checkpoint, pack(checkpoint.weights, recipe), recipe).load()
+    checkpoint, spec = Checkpoint.load(overtrained), choose_spec(suffix, "int8")
+    nearest = candidate_of(checkpoint, pack(checkpoint.weights, spec), spec).load()
     files = [("nearest", nearest), ("ours", Generator(exported(overtrained, suffix, "int8")))]
     plain, ours = judge(checkpoint, files, None, LENGTH)
     assert "not good" in plain.failures[0]
@@ -92,16 +92,16 @@ def test_an_overtrained_model_gets_an_int8_file_that_passes(overtrained, exporte
 @pytest.mark.parametrize("suffix", [".npz", ".onnx", ".tflite"])
 @pytest.mark.parametrize("shape", [((BLOCK,), 30, 0), ((37, 70, 19), 300, 11), ((3,), 4, 2)])
 def test_a_file_in_blocks_computes_its_stored_weights(untrained, shape, suffix):
-    checkpoint, recipe = Checkpoint.load(untrained(*shape)), choose_recipe(suffix, "int8")
+    checkpoint, spec = Checkpoint.load(untrained(*shape)), choose_spec(suffix, "int8")
     tokens = calibration_tokens(checkpoint, None, 30, 5)
-    packed = pack_with_feedback(checkpoint.weights, recipe, tokens, None, in_blocks=True)
+    packed = pack_gptq(checkpoint.weights, spec, tokens, None, in_blocks=True)
     assert all(isinstance(d, BlockDense) and d.values.dtype == np.int8 for d in packed.matrices)
-    file = draft_of(checkpoint, packed, recipe).load()
+    file = candidate_of(checkpoint, packed, spec).load()
     stored = Generator.from_weights(packed.unpack(), checkpoint.alphabet)
     zero = np.zeros((5, sum(shape[0])), np.float32)
     found, expected = (g.engine.feed(tokens, zero, zero, True)[0] for g in (file, stored))
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert check_faithful(checkpoint, file).passed
+    assert check_step(checkpoint, file).passed
 
 
 @pytest.fixture(scope="session")
@@ -136,11 +136,11 @@ def test_a_chaotic_model_exports_in_float32(chaotic, tmp_path, command, name):
 
 
 def test_chaos_excuses_no_wrong_file(chaotic):
-    checkpoint, recipe = Checkpoint.load(chaotic), choose_recipe(".npz", "float32")
+    checkpoint, spec = Checkpoint.load(chaotic), choose_spec(".npz", "float32")
     arrays = checkpoint.weights.arrays()
     for name in ("layer0.recurrent", "layer1.input", "output"):
         in_half_precision = arrays | {name: arrays[name].astype("f2").astype("f4")}
-        file = draft_of(checkpoint, pack(Weights.from_arrays(in_half_precision), recipe), recipe)
+        file = candidate_of(checkpoint, pack(Weights.from_arrays(in_half_precision), spec), spec)
         (verdict,) = judge(checkpoint, [(name, file.load())], None, 500)
         assert not verdict.faithful.passed
         assert any("not good" in failure for failure in verdict.failures)
@@ -148,7 +148,7 @@ def test_chaos_excuses_no_wrong_file(chaotic):
 
 def test_an_ordinary_model_is_never_taken_for_chaotic(trained, overtrained):
     for checkpoint in map(Checkpoint.load, (trained, overtrained)):
-        assert not is_chaotic(checkpoint, judged_tokens(checkpoint, None))
+        assert not is_chaotic(checkpoint, evaluation_tokens(checkpoint, None))
 
 
 @pytest.mark.parametrize(
@@ -188,5 +188,5 @@ def test_the_file_must_pass_on_the_given_text_too(tmp_path, capsys):
 @pytest.mark.parametrize("rest", ["", "b" * 5000], ids=["short", "long"])
 def test_the_text_that_judges_never_calibrates(untrained, rest):
     checkpoint, text = Checkpoint.load(untrained()), "a" * (LENGTH + 1) + rest
-    (a,) = set(judged_tokens(checkpoint, text))
+    (a,) = set(evaluation_tokens(checkpoint, text))
     assert (calibration_tokens(checkpoint, text, 100, 8) == a).mean() < (0.5 if not rest else 1e-9)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from export.formats.archive import append_archive
+from export.formats.npz import append_archive
 from runtime import Generator
 from runtime.errors import ModelError
 from runtime.model import known_answers

@@ -12,8 +12,8 @@ import torch
 from keras import layers
 from torch import nn
 
+from export.__main__ import export_usual_set
 from export.parity import check_parity
-from export.usual_set import export_usual_set
 from runtime import Generator
 from runtime.errors import InputError, ModelError
 from runtime.model.reference import log_softmax

@@ -4,8 +4,8 @@ import itertools
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from export.pipeline import drafts_for
-from export.recipes import SHERPA, choose_recipe, fused_recipe, targets
+from export.pipeline import candidates_for
+from export.spec import SHERPA, choose_spec, fused_spec, targets
 from export.tflite import export_tflite
 from runtime.errors import InputError
 from runtime.model.alphabet import Alphabet
@@ -30,12 +30,12 @@ def test_the_chosen_shape_uses_most_of_the_bytes(vocabulary, size):
     assert shape.parameters(vocabulary) == sum(array.size for array in arrays)
 
 
-INT8_RECIPES = [fused_recipe("int8")]
+INT8_RECIPES = [fused_spec("int8")]
 for suffix in (".onnx", ".tflite", ".npz"):
     for target, activations in itertools.product([None, *targets(suffix)], ACTIVATIONS):
         with contextlib.suppress(InputError):
             if target != SHERPA:  # that file also holds the recognizer's tokens
-                INT8_RECIPES.append(choose_recipe(suffix, "int8", activations, target))
+                INT8_RECIPES.append(choose_spec(suffix, "int8", activations, target))
 
 
 @settings(max_examples=3)
@@ -48,7 +48,9 @@ def test_every_int8_export_fits(vocabulary, room):
     weights = random_weights(choose_shape(Options(size=size), vocabulary), vocabulary, seed=0)
     checkpoint = Checkpoint(weights, alphabet)
     text = "".join(alphabet.characters)
-    sizes = [len(next(drafts_for(checkpoint, recipe, text)).sealed()) for recipe in INT8_RECIPES]
+    sizes = [
+        len(next(candidates_for(checkpoint, recipe, text)).to_bytes()) for recipe in INT8_RECIPES
+    ]
     assert size / 2 < max(sizes) <= size
 
 

@@ -1,20 +1,47 @@
-"""Telling the files that an export wrote, which the next may replace, from a user's own."""
+"""Where an export writes, and which existing files it may replace."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from export.spec import ExportSpec
 from runtime.errors import InputError, ModelError
-from runtime.files import read_model_bytes
+from runtime.files import PathLike, read_model_bytes
 from runtime.limits import MAX_MODEL_BYTES
 from runtime.model.manifest import FORMAT
 from runtime.model.model_file import ModelFile
+from runtime.output_files import check_output, replace_all
 
 _MANIFEST = f'{{"format":"{FORMAT}"'.encode()
 _ONNX_PRODUCER = re.compile(rb"\x08.\x12\x08" + FORMAT.encode(), re.DOTALL)  # its first two fields
 
 
-def check_ours(paths: Iterable[Path], overwrite: bool) -> None:
+def output_path(checkpoint: PathLike, output: PathLike | None, suffix: str) -> Path:
+    path = Path(output) if output else Path(checkpoint).parent / (Path(checkpoint).stem + suffix)
+    check_output(path, checkpoint)
+    if path.suffix.lower() != suffix:
+        raise InputError(f"the output {path} must end in {suffix}, since that picks the engine")
+    return path
+
+
+def write(
+    checkpoint: PathLike,
+    output: PathLike | None,
+    spec: ExportSpec,
+    text: str | None,
+    overwrite: bool = False,
+) -> Path:
+    path = output_path(checkpoint, output, spec.suffix)
+    check_replaceable([path], overwrite)
+
+    from export.pipeline import build  # loads torch
+    from train.checkpoint import Checkpoint
+
+    replace_all({path: build(Checkpoint.load(checkpoint), spec, text)})
+    return path
+
+
+def check_replaceable(paths: Iterable[Path], overwrite: bool) -> None:
     for path in paths:
         if not (overwrite or _is_replaceable(path)):
             raise InputError(

@@ -1,45 +1,13 @@
-"""What the commands for the three formats share."""
+"""The command-line arguments that the export commands share, and their closing message."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from export.ownership import check_ours
-from export.recipes import Recipe, default_precision, targets
 from export.samples import read_sample
+from export.spec import default_precision, targets
 from runtime.cli.console import notice, show
-from runtime.errors import InputError
-from runtime.files import PathLike
 from runtime.model.manifest import PRECISIONS
-from runtime.output_files import check_output, replace_all
-
-
-def output_path(checkpoint: PathLike, output: PathLike | None, suffix: str) -> Path:
-    path = Path(output) if output else Path(checkpoint).parent / (Path(checkpoint).stem + suffix)
-    check_output(path, checkpoint)
-    if path.suffix.lower() != suffix:
-        raise InputError(f"the output {path} must end in {suffix}, since that picks the engine")
-    return path
-
-
-def save(path: Path, content: bytes) -> None:
-    replace_all({path: content})
-
-
-def write(
-    checkpoint: PathLike,
-    output: PathLike | None,
-    recipe: Recipe,
-    text: str | None,
-    overwrite: bool = False,
-) -> Path:
-    path = output_path(checkpoint, output, recipe.suffix)
-    check_ours([path], overwrite)
-
-    from export.pipeline import build  # loads torch
-    from train.checkpoint import Checkpoint
-
-    save(path, build(Checkpoint.load(checkpoint), recipe, text))
-    return path
+from runtime.output_files import check_output
 
 
 def parser_for(name: str, suffix: str) -> ArgumentParser:

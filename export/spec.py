@@ -11,7 +11,7 @@ SHERPA = "sherpa-onnx"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ExportSpec:
     suffix: str
     precision: str
     activations: str = "float"
@@ -26,14 +26,14 @@ class Recipe:
         return f"{self.precision}, {self.activations} activations" if integer else self.precision
 
     @property
-    def takes_blocks(self) -> bool:
+    def allows_block_scales(self) -> bool:
         """Whether int8 may have a scale for every few weights, which needs float32 products."""
         plain = (self.precision, self.activations, self.fused) == ("int8", "float", False)
         return plain and self.target in (None, "mobile-cpu", "web")
 
     @property
     def command(self) -> str:
-        """The words that ask for it."""
+        """The command line that exports this spec."""
         words = ["charlstm export", {".npz": "native"}.get(self.suffix, self.suffix[1:])]
         words += [f"--precision {self.precision}"] + ["--fused"] * self.fused
         words += [f"--activations {self.activations}"] * (self.activations != "float")
@@ -41,7 +41,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Supported:
     precisions: tuple[str, ...]  # the default first
     activations: tuple[str, ...] = ("float",)
     batch: int | None = None
@@ -52,50 +52,50 @@ _SMALL_FIRST = ("int8", "int4", "float32")
 _INTEGER = ("int8", "int16")
 
 # docs/devices.md gives the reason for each restriction.
-_FORMS: dict[str, dict[str | None, _Form]] = {
+_SUPPORTED: dict[str, dict[str | None, _Supported]] = {
     ".onnx": {
-        None: _Form(("float32", "int8", "int4")),
-        "mobile-cpu": _Form(_SMALL_FIRST),
-        "web": _Form(_SMALL_FIRST),
-        "gpu": _Form(("float32",)),
-        "nnapi": _Form(("float32",), batch=1),
-        "coreml": _Form(("float32",), batch=1),
-        SHERPA: _Form(("float32", "int8")),
+        None: _Supported(("float32", "int8", "int4")),
+        "mobile-cpu": _Supported(_SMALL_FIRST),
+        "web": _Supported(_SMALL_FIRST),
+        "gpu": _Supported(("float32",)),
+        "nnapi": _Supported(("float32",), batch=1),
+        "coreml": _Supported(("float32",), batch=1),
+        SHERPA: _Supported(("float32", "int8")),
     },
     ".tflite": {
-        None: _Form(_SMALL_FIRST, ACTIVATIONS),
-        "mobile-cpu": _Form(_SMALL_FIRST, ACTIVATIONS),
-        "web": _Form(("int8", "float32"), batch=1),
-        "gpu": _Form(_SMALL_FIRST, ("float", "int8"), batch=1),
-        "micro": _Form(("int8",), _INTEGER, batch=1),
-        "ethos-u": _Form(("int8",), _INTEGER, batch=1, gather=False),
+        None: _Supported(_SMALL_FIRST, ACTIVATIONS),
+        "mobile-cpu": _Supported(_SMALL_FIRST, ACTIVATIONS),
+        "web": _Supported(("int8", "float32"), batch=1),
+        "gpu": _Supported(_SMALL_FIRST, ("float", "int8"), batch=1),
+        "micro": _Supported(("int8",), _INTEGER, batch=1),
+        "ethos-u": _Supported(("int8",), _INTEGER, batch=1, gather=False),
     },
-    ".npz": {None: _Form(_SMALL_FIRST), "mobile-cpu": _Form(_SMALL_FIRST)},
+    ".npz": {None: _Supported(_SMALL_FIRST), "mobile-cpu": _Supported(_SMALL_FIRST)},
 }
 
 
 def targets(suffix: str) -> list[str]:
-    return [target for target in _FORMS[suffix] if target]
+    return [target for target in _SUPPORTED[suffix] if target]
 
 
 def default_precision(suffix: str) -> str:
-    return _FORMS[suffix][None].precisions[0]
+    return _SUPPORTED[suffix][None].precisions[0]
 
 
-def choose_recipe(
+def choose_spec(
     suffix: str,
     precision: str | None = None,
     activations: str | None = None,
     target: str | None = None,
-) -> Recipe:
+) -> ExportSpec:
     """Fill in the defaults, and refuse what the format or the target cannot run."""
-    if target not in _FORMS[suffix]:
-        others = [other for other, forms in _FORMS.items() if target in forms]
+    if target not in _SUPPORTED[suffix]:
+        others = [other for other, forms in _SUPPORTED.items() if target in forms]
         raise InputError(
             f"the target {target!r} takes no {suffix} file. Choose {', '.join(targets(suffix))}"
             + (f", or export {' or '.join(others)}" if others else "")
         )
-    form = _FORMS[suffix][target]
+    form = _SUPPORTED[suffix][target]
     precision, activations = precision or form.precisions[0], activations or form.activations[0]
     for name, value, choices in [
         ("precision", precision, form.precisions),
@@ -106,10 +106,10 @@ def choose_recipe(
             raise InputError(f"{where} cannot have --{name} {value}. Choose {' or '.join(choices)}")
     if activations != "float" and precision != "int8":
         raise InputError(f"--activations {activations} needs --precision int8, not {precision}")
-    return Recipe(suffix, precision, activations, target, form.batch, form.gather)
+    return ExportSpec(suffix, precision, activations, target, form.batch, form.gather)
 
 
-def fused_recipe(precision: str | None = None, target: str | None = None) -> Recipe:
+def fused_spec(precision: str | None = None, target: str | None = None) -> ExportSpec:
     """The .onnx form that takes many tokens a call."""
     if target is not None:
         raise InputError(f"--fused writes a form for CPUs, not for --target {target}. Give one")
@@ -117,18 +117,18 @@ def fused_recipe(precision: str | None = None, target: str | None = None) -> Rec
         raise InputError(f"--fused cannot have --precision {precision}. Choose float32 or int8")
     # The int8 LSTM op rounds h on one scale for the whole batch, so rows would sway each other.
     batch = 1 if precision == "int8" else None
-    return Recipe(".onnx", precision or "float32", batch=batch, fused=True)
+    return ExportSpec(".onnx", precision or "float32", batch=batch, fused=True)
 
 
-def finer_recipes(recipe: Recipe) -> Iterator[Recipe]:
+def more_precise_specs(spec: ExportSpec) -> Iterator[ExportSpec]:
     """The more precise forms of the same format, for the same target first."""
     forms = [("int4", "float"), ("int8", "int8"), ("int8", "int16"), ("int8", "float")]
     forms.append(("float32", "float"))
-    finer = forms[forms.index((recipe.precision, recipe.activations)) + 1 :]
-    for target in dict.fromkeys([recipe.target, None]):
+    finer = forms[forms.index((spec.precision, spec.activations)) + 1 :]
+    for target in dict.fromkeys([spec.target, None]):
         for precision, activations in finer:
-            if recipe.fused:
-                yield fused_recipe(precision)
-            elif activations == "float" or recipe.activations != "float":
+            if spec.fused:
+                yield fused_spec(precision)
+            elif activations == "float" or spec.activations != "float":
                 with suppress(InputError):
-                    yield choose_recipe(recipe.suffix, precision, activations, target)
+                    yield choose_spec(spec.suffix, precision, activations, target)
