@@ -23,7 +23,7 @@ from train.data.splitting import training_length
 from train.network.model import CharLSTM
 from train.network.window import WindowLoss
 from train.run.hardware import cpu_has_bf16
-from train.run.validation import HeldOut
+from train.run.validation import ValidationSet
 
 PEER_SECONDS_BETWEEN_SCORES = 5
 FIRST_BUDGET_SECONDS = 24
@@ -54,7 +54,7 @@ def peer_results(
 ) -> Iterator[Result]:
     training, held_out = split(path)
     alphabet = Alphabet.of(training + held_out)
-    judge = HeldOut(held_out, alphabet, len(held_out))
+    judge = ValidationSet(held_out, alphabet, len(held_out))
     for seconds, checkpoint in adam_recipe(training, alphabet, pause):
         loss = judge.loss(WindowLoss(CharLSTM(checkpoint.weights)))
         notice(f"Adam: {loss:.4f} after {seconds:.0f} s")
@@ -124,7 +124,7 @@ def windows(path: str, checkpoint: Checkpoint) -> None:
     cut = tokens.unfold(0, NANOGPT_WINDOW + 1, NANOGPT_WINDOW).T
     logits = model(cut[:-1])[0]
     windowed = torch.nn.functional.cross_entropy(logits.flatten(0, 1), cut[1:].flatten())
-    stateful = HeldOut(held_out, checkpoint.alphabet, len(held_out)).loss(WindowLoss(model))
+    stateful = ValidationSet(held_out, checkpoint.alphabet, len(held_out)).loss(WindowLoss(model))
     show(
         table(
             [["stateful", f"{stateful:.4f}"], [f"windows of {NANOGPT_WINDOW}", f"{windowed:.4f}"]]

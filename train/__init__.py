@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from runtime.files import PathLike
-from train.options import OptionFields, Options
+from train.options import TrainingKeywords, TrainingOptions
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint
@@ -15,7 +15,7 @@ __all__ = ["train"]
 def train(
     corpus: PathLike | Sequence[PathLike],
     output: PathLike | None = None,
-    **options: Unpack[OptionFields],
+    **options: Unpack[TrainingKeywords],
 ) -> "Checkpoint":
     """Train on files, folders or "-", and return the weights with the best held-out loss.
 
@@ -26,4 +26,4 @@ def train(
 
     paths = corpus if isinstance(corpus, Sequence) and not isinstance(corpus, str) else [corpus]
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    return run(paths, output, Options(**given), given.keys())
+    return run(paths, output, TrainingOptions(**given), given.keys())

@@ -18,7 +18,7 @@ _SAMPLE_LINES = 10
 
 
 def _parser() -> argparse.ArgumentParser:
-    # Options that are left out keep the defaults of `Options`.
+    # Options that are left out keep the defaults of `TrainingOptions`.
     parser = argparse.ArgumentParser(
         "charlstm train", description=__doc__, argument_default=argparse.SUPPRESS
     )

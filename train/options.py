@@ -32,8 +32,8 @@ _WHOLE_RANGES = {
 }
 
 
-class OptionFields(TypedDict, total=False):
-    """`Options` as keyword arguments, for type checkers."""
+class TrainingKeywords(TypedDict, total=False):
+    """`TrainingOptions` as keyword arguments, for type checkers."""
 
     minutes: float | None
     epochs: float | None
@@ -61,7 +61,7 @@ class OptionFields(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class TrainingOptions:
     # The budget. Training ends at the first of the given limits.
     minutes: float | None = None
     epochs: float | None = None
@@ -137,7 +137,7 @@ class Budget:
     steps: int | None = None
 
     @classmethod
-    def of(cls, options: Options) -> Self:
+    def of(cls, options: TrainingOptions) -> Self:
         limits = (options.minutes, options.epochs, options.steps)
         # A small corpus has nothing left to teach long before the minutes are up.
         return cls(*limits) if any(limits) else cls(minutes=3, epochs=60)

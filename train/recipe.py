@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 _STEPS_OF_FIRST_WINDOW = 400
-_STEPS_AT_FULL_RATE = 300  # the rate that wins a short run is too high for a long one
+_STEPS_AT_FULL_RATE = 300  # the best rate for a short run is too high for a long one
 _SETTLED_RATE = 0.4
 
 
@@ -24,25 +24,25 @@ class Recipe:
     dropout: float = 0.03  # of each layer's output, for each doubling of the epochs
     recurrent_dropout: float = 0.015  # of the recurrent weights, likewise
     tying: float = 5  # how strongly the embedding follows an output layer of its shape
-    sampled_rivals: int = 512  # of the characters that are no target in a batch
-    exact_ending: float = 0.15  # the last share of the budget, in which none is left out
-    unknown_share: float = 0.002  # of inputs, hidden behind the unknown character
-    blend: float = 0  # the share of the way from the best weights to worse ones that is also tried
+    sampled_rivals: int = 512  # negative samples of the sampled softmax
+    exact_ending: float = 0.15  # the last share of the budget, which uses the full softmax
+    unknown_share: float = 0.002  # of the inputs, which the unknown character replaces
+    blend: float = 0  # after a worse validation, also try this far from the best to the latest
 
     def for_fine_tuning(self) -> Self:
-        """The full rates would wash out what a trained model knows.
+        """Lower rates, since the full ones make a trained model forget what it knows.
 
-        Even these overshoot on text like the model's own, though unlike text needs them. A blend
-        keeps a share of the steps' gain, and only the square of that share of their noise.
+        New kinds of text need these rates, but on familiar text they overshoot. Interpolating with
+        the best weights keeps a share of the gain, and only the square of that share of the noise.
         """
         return replace(self, matrix_rate=self.matrix_rate / 4, tying=0, blend=self.blend or 0.3)
 
     def other_rate_at(self, width: int) -> float:
-        """A narrow layer sums fewer terms, so each weight has further to go."""
+        """A narrow layer sums fewer terms, so it needs larger weights and a higher rate."""
         return self.other_rate * min(8, 256 / width)
 
     def window(self, step: int) -> int:
-        """Early on, many small steps teach most; later, larger ones that reach further back."""
+        """The length of truncated backpropagation. Short windows give more updates early on."""
         grown = 8 * int(self.first_window / 8 * (step / _STEPS_OF_FIRST_WINDOW) ** 0.5)
         return min(max(self.first_window, grown), self.last_window)
 
@@ -55,12 +55,12 @@ class Recipe:
     def dropouts(self, epochs: float, parameters_per_character: float) -> tuple[float, float]:
         """Output and recurrent dropout.
 
-        Only text that is read again can be learnt by heart, and only by a model with room for it.
+        Both grow with the risk of overfitting: the epochs, and the model's size for its text.
         """
         risk = math.log2(max(1, epochs)) * math.log2(1 + parameters_per_character)
         return min(0.5, self.dropout * risk), min(0.5, self.recurrent_dropout * risk)
 
-    def rivals(self, vocabulary_size: int, progress: float) -> float:
-        """The share of a vocabulary that the softmax samples. It pays only for a large one."""
+    def negative_share(self, vocabulary_size: int, progress: float) -> float:
+        """The share of the vocabulary that the softmax samples; 1 unless it is large."""
         share = self.sampled_rivals / vocabulary_size
         return share if share < 0.4 and progress < 1 - self.exact_ending else 1

@@ -14,7 +14,7 @@ from train.checkpoint import Checkpoint
 from train.data.corpus import Corpus
 from train.network.initial import extended_model, random_weights
 from train.network.sizing import Shape
-from train.options import Budget, OptionFields, Options
+from train.options import Budget, TrainingKeywords, TrainingOptions
 
 
 def generator(checkpoint):
@@ -22,7 +22,9 @@ def generator(checkpoint):
 
 
 def test_the_keywords_are_the_options():
-    assert list(OptionFields.__annotations__) == [field.name for field in fields(Options)]
+    assert list(TrainingKeywords.__annotations__) == [
+        field.name for field in fields(TrainingOptions)
+    ]
 
 
 @pytest.mark.parametrize("bf16", [False, True])
@@ -40,7 +42,7 @@ def test_the_reported_loss_is_the_runtime_score_of_the_held_out_text(
 ):
     result = train_small(prose_file, steps=80, lines=lines)
     corpus = Corpus()
-    corpus.read([prose_file], Options(lines=lines))
+    corpus.read([prose_file], TrainingOptions(lines=lines))
     scores = generator(result).score(corpus.held_out[:])
     corpus.close()
     assert result.training["loss_characters"] == len(scores)
@@ -91,8 +93,8 @@ def test_extending_the_vocabulary_keeps_the_old_predictions(tmp_path, embedding)
     foreign = Checkpoint(weights, Alphabet(("c", "a", "b")))
     (tmp_path / "a").write_text("abcxy")
     corpus = Corpus()
-    corpus.read([tmp_path / "a"], Options(val_fraction=0))
-    extended = extended_model(foreign, corpus, Options())
+    corpus.read([tmp_path / "a"], TrainingOptions(val_fraction=0))
+    extended = extended_model(foreign, corpus, TrainingOptions())
     corpus.close()
     assert extended.alphabet == Alphabet((*"cab\n", UNKNOWN, *"xy"), start=3, unknown=4)
     tokens, zeros = np.arange(3, dtype=np.int32), np.zeros((3, 14), np.float32)

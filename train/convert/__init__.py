@@ -28,7 +28,7 @@ def convert(
 
     Keywords are the command's options. Without `output`, nothing is written.
     """
-    from train.convert.conversion import Request, run
+    from train.convert.conversion import ConvertOptions, run
 
     sources = (vocabulary, vocabulary_from, text, encoding)
-    return run(Request(model, output, *sources, window, adapt, steps, overwrite, quiet))
+    return run(ConvertOptions(model, output, *sources, window, adapt, steps, overwrite, quiet))

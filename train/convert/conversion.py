@@ -15,8 +15,8 @@ from train import train
 from train.checkpoint import Checkpoint
 from train.convert import guesses, vocabulary
 from train.convert.gates import Slopes
-from train.convert.losses import LONG_RUN, Losses, frequency_loss, known, measure
-from train.convert.parts import Source, Unverifiable
+from train.convert.losses import LONG_RUN, Losses, known, measure, unigram_loss
+from train.convert.parts import ForeignModel, Unverifiable
 from train.convert.reading import difference_from_framework, read_model
 from train.convert.vocabulary import Vocabulary
 from train.run.outputs import check_writable, copy_aside
@@ -31,7 +31,7 @@ _NEAR_ORIGINAL = 0.05  # nats that a model may lose with its hard sigmoid
 
 
 @dataclass(frozen=True)
-class Request:
+class ConvertOptions:
     model: PathLike
     output: PathLike | None
     vocabulary: PathLike | None
@@ -71,14 +71,14 @@ class Conversion:
     adapted: Losses | None
 
 
-def run(request: Request) -> Conversion:
-    source = read_model(request.model)
+def run(options: ConvertOptions) -> Conversion:
+    source = read_model(options.model)
     if any(source.slopes) and not source.slopes_in_doubt:
-        _require_adapt(request)
-    window = request.window or min(source.window or _USUAL_WINDOW, _MAX_WINDOW)
-    given, text = _vocabularies_and_text(request)
+        _require_adapt(options)
+    window = options.window or min(source.window or _USUAL_WINDOW, _MAX_WINDOW)
+    given, text = _vocabularies_and_text(options)
     sample = text[: _held_out_from(text)][-LONG_RUN:]  # choices never see the held-out part
-    guess = _guess(request, source, given, sample, window)
+    guess = _guess(options, source, given, sample, window)
     assumed = "\n".join(filter(None, (source.assumed, *guess.notes))) or None
     if assumed:
         notice(assumed)
@@ -107,9 +107,9 @@ def run(request: Request) -> Conversion:
         checkpoint = guesses.best_smoothed(guess, sample, window)
     if converted := losses(checkpoint):
         by_line = alphabet.reset is not None
-        _judge(request, original or converted, frequency_loss(readable), by_line)
-    if request.adapt:
-        checkpoint = _adapt(request, checkpoint, text)
+        _warn_of_loss(options, original or converted, unigram_loss(readable), by_line)
+    if options.adapt:
+        checkpoint = _adapt(options, checkpoint, text)
         if (adapted := losses(checkpoint)) and converted:
             had = original.windowed + _NEAR_ORIGINAL if original else converted.windowed
             if adapted.stateful > had:
@@ -118,54 +118,53 @@ def run(request: Request) -> Conversion:
                     "Raise --steps, or give more --text"
                 )
 
-    if request.output is not None:
-        if Path(request.output).exists() and not request.overwrite:
-            copy_aside(Path(request.output))
-        checkpoint.save(request.output)
-    return Conversion(
-        checkpoint, source.framework, difference, assumed, original, converted, adapted
-    )
+    if options.output is not None:
+        if Path(options.output).exists() and not options.overwrite:
+            copy_aside(Path(options.output))
+        checkpoint.save(options.output)
+    results = (original, converted, adapted)
+    return Conversion(checkpoint, source.framework, difference, assumed, *results)
 
 
-def _vocabularies_and_text(request: Request) -> tuple[list[Vocabulary], str]:
+def _vocabularies_and_text(options: ConvertOptions) -> tuple[list[Vocabulary], str]:
     given, text = [], ""
-    if request.vocabulary is not None:
-        given = vocabulary.read_vocabularies(request.vocabulary, request.encoding)
-    if request.vocabulary_from is not None:
-        text = vocabulary.read_as_tutorials_do(request.vocabulary_from, request.encoding)
+    if options.vocabulary is not None:
+        given = vocabulary.read_vocabularies(options.vocabulary, options.encoding)
+    if options.vocabulary_from is not None:
+        text = vocabulary.read_as_tutorials_do(options.vocabulary_from, options.encoding)
         given = vocabulary.of_corpus(text)
-    if request.text is not None:
-        text = read_text(request.text, request.encoding)
-    if (corpus := request.text or request.vocabulary_from) and not text.strip():
+    if options.text is not None:
+        text = read_text(options.text, options.encoding)
+    if (corpus := options.text or options.vocabulary_from) and not text.strip():
         raise InputError(f"{corpus} is empty or blank. Give a file with text in it")
     return given, text
 
 
 def _guess(
-    request: Request, source: Source, given: list[Vocabulary], sample: str, window: int
+    options: ConvertOptions, source: ForeignModel, given: list[Vocabulary], sample: str, window: int
 ) -> guesses.Guess:
     has_text = len(sample) > window
     choices = guesses.guesses(source, given, has_text)
     guess = guesses.best(choices, sample, window) if has_text else choices[0]
-    if guesses.LACKING in guess.notes:
-        raise InputError(guesses.LACKING)
+    if guesses.INCOMPLETE in guess.notes:
+        raise InputError(guesses.INCOMPLETE)
     if not has_text:
         if source.slopes_in_doubt:
             raise ModelError(
-                f"cannot convert {request.model}: it holds weights only, from a Keras whose LSTM "
+                f"cannot convert {options.model}: it holds weights only, from a Keras whose LSTM "
                 "may default to the hard sigmoid. Give --text CORPUS to tell which, and add --adapt"
             )
         if source.reads_numbers:
             notice("Give --text CORPUS to check the scale of the model's input")
     if any(guess.slopes):
-        _require_adapt(request)
+        _require_adapt(options)
     return guess
 
 
-def _require_adapt(request: Request) -> None:
-    if not request.adapt:
+def _require_adapt(options: ConvertOptions) -> None:
+    if not options.adapt:
         raise ModelError(
-            f"cannot convert {request.model} as it is: its gates use the hard sigmoid, Keras's "
+            f"cannot convert {options.model} as it is: its gates use the hard sigmoid, Keras's "
             "default before 2.3, and exported models use the usual one. Add --adapt, with the "
             "model's text, to fine-tune it for that"
         )
@@ -191,25 +190,25 @@ def _readable(checkpoint: Checkpoint, text: str, window: int) -> tuple[str, int]
     return readable, first
 
 
-def _judge(request: Request, losses: Losses, by_frequency: float, by_line: bool) -> None:
-    if losses.windowed > by_frequency:
+def _warn_of_loss(options: ConvertOptions, losses: Losses, unigram: float, by_line: bool) -> None:
+    if losses.windowed > unigram:
         notice(
             f"warning: the loss is {losses.windowed:.2f}, and guessing by each character's "
-            f"frequency gives {by_frequency:.2f}. Unless the model is barely trained, the "
+            f"frequency gives {unigram:.2f}. Unless the model is barely trained, the "
             "vocabulary is in the wrong order or the model computes something that its file omits"
         )
-    elif request.adapt:
+    elif options.adapt:
         return
-    elif losses.short_prompt > by_frequency and not by_line:  # those prompts start mid-line
+    elif losses.short_prompt > unigram and not by_line:  # those prompts start mid-line
         notice(
             f"After a short prompt the loss is {losses.short_prompt:.2f}, which is worse than "
-            f"guessing by each character's frequency ({by_frequency:.2f}). Add --adapt"
+            f"guessing by each character's frequency ({unigram:.2f}). Add --adapt"
         )
     elif losses.stateful > losses.windowed + _NOTABLE_LOSS:
         notice("The model drifts when it carries its state, as exports do. Add --adapt")
 
 
-def _adapt(request: Request, checkpoint: Checkpoint, text: str) -> Checkpoint:
+def _adapt(options: ConvertOptions, checkpoint: Checkpoint, text: str) -> Checkpoint:
     alphabet, cut = checkpoint.alphabet, _held_out_from(text)
     if not (text[:cut].strip() and text[cut:].strip()):
         raise InputError(
@@ -227,10 +226,10 @@ def _adapt(request: Request, checkpoint: Checkpoint, text: str) -> Checkpoint:
         tuned = train(
             corpus,
             init=checkpoint,
-            steps=_ADAPTING_STEPS if request.steps is None else request.steps,
-            epochs=_ADAPTING_EPOCHS if request.steps is None else None,
+            steps=_ADAPTING_STEPS if options.steps is None else options.steps,
+            epochs=_ADAPTING_EPOCHS if options.steps is None else None,
             val_text=held_out,
-            quiet=request.quiet,
+            quiet=options.quiet,
         )
     if np.array_equal(tuned.weights.layers[0].recurrent, checkpoint.weights.layers[0].recurrent):
         notice(

@@ -10,11 +10,11 @@ from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 from train.convert import gates, vocabulary
 from train.convert.losses import gain
-from train.convert.parts import Source, numbered
+from train.convert.parts import ForeignModel, numbered
 from train.convert.special_tokens import role, with_alphabet
 from train.convert.vocabulary import Vocabulary
 
-LACKING = (
+INCOMPLETE = (
     "the vocabulary is shorter than the model's, and the text shows that it lacks a character "
     "rather than an unknown token. Give the list that it was trained with, or the whole corpus"
 )
@@ -24,15 +24,15 @@ _CLEARLY_BETTER = 0.01  # nats per character
 
 @dataclass(frozen=True)
 class Guess:
-    """One way to read the model."""
+    """One interpretation of the model's file."""
 
     checkpoint: Checkpoint
     slopes: gates.Slopes
     notes: tuple[str, ...]  # what was assumed or changed, for the user
 
 
-def guesses(source: Source, given: Sequence[Vocabulary], has_text: bool) -> list[Guess]:
-    """Every reading that fits the model's shapes, with the usual one first."""
+def guesses(source: ForeignModel, given: Sequence[Vocabulary], has_text: bool) -> list[Guess]:
+    """Every interpretation that fits the model's shapes, with the usual one first."""
     found = []
     choices = product(_vocabularies(source, given, has_text), _inputs(source), _gates(source))
     for (tokens, on_tokens), (weights, on_input), (slopes, on_gates) in choices:
@@ -44,14 +44,14 @@ def guesses(source: Source, given: Sequence[Vocabulary], has_text: bool) -> list
 
 
 def best(choices: Sequence[Guess], sample: str, window: int) -> Guess:
-    """The usual reading, unless another predicts `sample` clearly better."""
+    """The usual interpretation, unless another predicts `sample` clearly better."""
     if len(choices) == 1:
         return choices[0]
     gains = [
         gain(guess.checkpoint, as_read(guess.checkpoint.alphabet, sample), window, guess.slopes)
         for guess in choices
     ]
-    # A reading that loses to guessing by frequency proves nothing, even if the others lose more.
+    # One that loses to guessing by frequency proves nothing, even if the others lose more.
     needed = max(gains[0], 0) + _CLEARLY_BETTER
     return choices[gains.index(max(gains))] if max(gains) > needed else choices[0]
 
@@ -76,7 +76,7 @@ def is_lower_case(alphabet: Alphabet) -> bool:
 
 
 def _vocabularies(
-    source: Source, given: Sequence[Vocabulary], has_text: bool
+    source: ForeignModel, given: Sequence[Vocabulary], has_text: bool
 ) -> list[tuple[Vocabulary, str]]:
     size = source.weights.vocabulary_size
     found = [(tokens, "") for tokens in vocabulary.fitting(size, given, source.vocabularies)]
@@ -91,8 +91,8 @@ def _vocabularies(
         for tokens, how in vocabulary.completed(shorter, size)
     ]
     if has_text and not any(len(own) == size for own in source.vocabularies):
-        # A rival that wins only if the gap lies among the characters, where nothing can fill it.
-        found += longer + [(tokens, LACKING) for tokens in vocabulary.with_gap(given, size)]
+        # These predict best only if the vocabulary lacks a real character, which is an error.
+        found += longer + [(tokens, INCOMPLETE) for tokens in vocabulary.with_gap(given, size)]
     if not found:
         fix = "Give the list that it was trained with, or the corpus after the same cleaning"
         if longer:
@@ -125,7 +125,7 @@ def _boundaries(tokens: Vocabulary) -> Iterator[tuple[Vocabulary, bool]]:
         yield tokens, False
 
 
-def _inputs(source: Source) -> Iterator[tuple[Weights, str]]:
+def _inputs(source: ForeignModel) -> Iterator[tuple[Weights, str]]:
     if not source.reads_numbers:
         yield source.weights, ""
         return
@@ -135,7 +135,7 @@ def _inputs(source: Source) -> Iterator[tuple[Weights, str]]:
         yield weights, f"The model reads each character as one number. Assumed: index / {divisor}"
 
 
-def _gates(source: Source) -> Iterator[tuple[gates.Slopes, str]]:
+def _gates(source: ForeignModel) -> Iterator[tuple[gates.Slopes, str]]:
     if source.slopes_in_doubt:
         doubt = "This version of Keras had two default gate activations. Assumed: the"
         yield (), f"{doubt} usual sigmoid"

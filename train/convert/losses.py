@@ -73,7 +73,7 @@ def known(alphabet: Alphabet, text: str) -> str:
     return text.translate(dict.fromkeys(map(ord, set(text) - set(alphabet.characters))))
 
 
-def frequency_loss(text: str) -> float:
+def unigram_loss(text: str) -> float:
     """The loss of knowing only how common each character is."""
     shares = np.unique(list(text[-LONG_RUN:]), return_counts=True)[1] / len(text[-LONG_RUN:])
     return float(-(shares * np.log(shares)).sum())

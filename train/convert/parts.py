@@ -12,7 +12,7 @@ import numpy as np
 from runtime.model.alphabet import Tokens
 from runtime.model.weights import Floats, Layer, Weights, reorder_gates
 from train.convert.gates import Slopes
-from train.convert.special_tokens import Token
+from train.convert.special_tokens import ForeignToken
 
 SUPPORTED = "Only a chain of an optional embedding, LSTM layers and one output layer converts"
 
@@ -27,7 +27,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Source:
+class ForeignModel:
     """A model read from a foreign file."""
 
     weights: Weights
@@ -35,7 +35,7 @@ class Source:
     # Logits [B, V] after tokens [B, T], by the framework's own layers. Raises Unverifiable.
     run: Callable[[Tokens], Floats]
     assumed: str | None = None  # what the file does not say
-    vocabularies: Sequence[tuple[Token, ...]] = ()  # the lists of characters in the file
+    vocabularies: Sequence[tuple[ForeignToken, ...]] = ()  # the lists of characters in the file
     window: int | None = None  # the input length, where the model fixes one
     reads_numbers: bool = False  # the embedding is not the file's, but index / V
     masks_zero: bool = False  # token 0 leaves the state as it is
@@ -48,13 +48,13 @@ class Unverifiable(Exception):
 
 
 @dataclass(frozen=True)
-class Table:
+class Embedding:
     name: str
     rows: Floats  # [V, E]
 
 
 @dataclass(frozen=True)
-class Stack:
+class LSTMStack:
     """LSTM layers whose order among themselves is known."""
 
     name: str
@@ -62,22 +62,22 @@ class Stack:
     numbered_by_author: bool = True  # whether a number in the name tells the order
 
     @property
-    def reads(self) -> int:
+    def input_width(self) -> int:
         return self.layers[0].input.shape[1]
 
     @property
-    def writes(self) -> int:
+    def output_width(self) -> int:
         return self.layers[-1].width
 
 
 @dataclass(frozen=True)
-class Dense:
+class Linear:
     name: str
     matrix: Floats  # [V, W]
     bias: Floats | None
 
 
-Part = Table | Stack | Dense
+Part = Embedding | LSTMStack | Linear
 
 
 def unsupported(name: str, what: str) -> Refusal:
@@ -113,7 +113,7 @@ def in_running_order(parts: Sequence[Part]) -> list[Part]:
         following = _following(stacks, width)
         stacks = [stack for stack in stacks if stack is not following]
         chain.append(following)
-        width = following.writes
+        width = following.output_width
     return [*chain, dense]
 
 
@@ -131,11 +131,11 @@ def assemble(chain: Sequence[Part]) -> Weights:
     width = _input_width(table, stacks, size)
     embedding = table.rows if table else numbered(size, size) if width == 1 else None
     for stack in stacks:
-        if stack.reads != width:
-            raise _misfit(stack.name, stack.reads, width)
-        width = stack.writes
+        if stack.input_width != width:
+            raise _width_mismatch(stack.name, stack.input_width, width)
+        width = stack.output_width
     if dense.matrix.shape[1] != width:
-        raise _misfit(dense.name, dense.matrix.shape[1], width)
+        raise _width_mismatch(dense.name, dense.matrix.shape[1], width)
     return Weights(
         embedding,
         tuple(layer for stack in stacks for layer in stack.layers),
@@ -146,7 +146,7 @@ def assemble(chain: Sequence[Part]) -> Weights:
 
 def reads_numbers(chain: Sequence[Part]) -> bool:
     """Whether the model's input is one number for each character."""
-    return isinstance(chain[0], Stack) and chain[0].reads == 1
+    return isinstance(chain[0], LSTMStack) and chain[0].input_width == 1
 
 
 def numbered(size: int, divisor: int) -> Floats:
@@ -154,10 +154,10 @@ def numbered(size: int, divisor: int) -> Floats:
     return (np.arange(size) / divisor).astype(np.float32)[:, None]
 
 
-def _input_width(table: Table | None, stacks: Sequence[Stack], size: int) -> int:
+def _input_width(table: Embedding | None, stacks: Sequence[LSTMStack], size: int) -> int:
     if table:
         return table.rows.shape[1]
-    return 1 if any(stack.reads == 1 for stack in stacks) else size
+    return 1 if any(stack.input_width == 1 for stack in stacks) else size
 
 
 def assumed_chain(chain: Sequence[Part]) -> str:
@@ -167,10 +167,10 @@ def assumed_chain(chain: Sequence[Part]) -> str:
     )
 
 
-def _by_role(parts: Sequence[Part]) -> tuple[Table | None, list[Stack], Dense]:
-    tables = [part for part in parts if isinstance(part, Table)]
-    stacks = [part for part in parts if isinstance(part, Stack)]
-    denses = [part for part in parts if isinstance(part, Dense)]
+def _by_role(parts: Sequence[Part]) -> tuple[Embedding | None, list[LSTMStack], Linear]:
+    tables = [part for part in parts if isinstance(part, Embedding)]
+    stacks = [part for part in parts if isinstance(part, LSTMStack)]
+    denses = [part for part in parts if isinstance(part, Linear)]
     for kind, found in (("LSTM layer", stacks), ("output layer", denses)):
         if not found:
             raise Refusal(f"it holds no {kind}. {SUPPORTED}")
@@ -180,13 +180,13 @@ def _by_role(parts: Sequence[Part]) -> tuple[Table | None, list[Stack], Dense]:
     return tables[0] if tables else None, stacks, denses[0]
 
 
-def _following(stacks: Sequence[Stack], width: int) -> Stack:
-    fitting = [stack for stack in stacks if stack.reads == width]
+def _following(stacks: Sequence[LSTMStack], width: int) -> LSTMStack:
+    fitting = [stack for stack in stacks if stack.input_width == width]
     if not fitting:
-        raise _misfit(stacks[0].name, stacks[0].reads, width)
-    if not any(stack.reads != width == stack.writes for stack in stacks):
+        raise _width_mismatch(stacks[0].name, stacks[0].input_width, width)
+    if not any(stack.input_width != width == stack.output_width for stack in stacks):
         # Nothing leads back to this width, so the layers that keep it must run first.
-        fitting = [stack for stack in fitting if stack.writes == width] or fitting
+        fitting = [stack for stack in fitting if stack.output_width == width] or fitting
     stems = {re.sub(r"[._]?\d+", "", stack.name) for stack in fitting}
     in_sequence = len(stems) == 1 and all(stack.numbered_by_author for stack in fitting)
     if len(fitting) > 1 and not in_sequence:
@@ -203,8 +203,8 @@ def numbers_in(name: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d+", name)]
 
 
-def _misfit(name: str, reads: int, given: int) -> Refusal:
-    return Refusal(f"{name!r} reads {reads} values, where {given} arrive. {SUPPORTED}")
+def _width_mismatch(name: str, input_width: int, given: int) -> Refusal:
+    return Refusal(f"{name!r} reads {input_width} values, where {given} arrive. {SUPPORTED}")
 
 
 def _names(parts: Sequence[Part]) -> str:

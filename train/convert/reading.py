@@ -11,7 +11,7 @@ import numpy as np
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_model_bytes
 from train.convert import gates
-from train.convert.parts import Refusal, Source
+from train.convert.parts import ForeignModel, Refusal
 from train.convert.readers import other_formats
 from train.convert.readers.plain_pickle import is_pickle
 
@@ -23,7 +23,7 @@ _FOLDER_FLAG = 0x10
 _MAX_UNPACKED_BYTES = 1 << 32
 
 
-def read_model(path: PathLike) -> Source:
+def read_model(path: PathLike) -> ForeignModel:
     try:
         with suppress(OSError):  # reading the file gives the cause
             other_formats.check_path(Path(path))
@@ -37,7 +37,7 @@ def read_model(path: PathLike) -> Source:
         raise ModelError(f"{path} is damaged ({cause}). Restore it from a copy") from None
 
 
-def difference_from_framework(source: Source) -> float:
+def difference_from_framework(source: ForeignModel) -> float:
     """The largest error in our logits after a few random texts. Raises Unverifiable."""
     weights = source.weights
     # Four steps use every gate. Over many more, large weights would amplify mere rounding.
@@ -55,7 +55,7 @@ def difference_from_framework(source: Source) -> float:
     return difference
 
 
-def _read(name: str, data: bytes) -> Source:
+def _read(name: str, data: bytes) -> ForeignModel:
     config = version = None
     if not data.startswith((_ZIP, _HDF5)):
         other_formats.check_content(name, data)

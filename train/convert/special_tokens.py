@@ -12,7 +12,7 @@ from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 
 # A character; a name such as <pad>; one byte of a longer character; None for a nameless token.
-Token = str | bytes | None
+ForeignToken = str | bytes | None
 
 _NAMES = {
     "start": "sos bos go start begin startseq sow bow s cls",
@@ -26,7 +26,7 @@ _LONGEST_NAME = 32
 _BOUNDARIES = (LINE_BREAK, "\f", "\u2029")
 
 
-def role(token: Token) -> str | None:
+def role(token: ForeignToken) -> str | None:
     """One of "character", "start", "end", "unknown" and "unused"; None for a word."""
     if not isinstance(token, str) or not token:
         return "unused"
@@ -39,7 +39,7 @@ def role(token: Token) -> str | None:
 
 
 def with_alphabet(
-    weights: Weights, tokens: Sequence[Token], resets: bool = True
+    weights: Weights, tokens: Sequence[ForeignToken], resets: bool = True
 ) -> tuple[Checkpoint, list[str]]:
     """The model with one character for each token, and a sentence on each token that changed.
 

@@ -13,9 +13,9 @@ from runtime.limits import MAX_VOCABULARY, check_range
 from runtime.model.alphabet import UNKNOWN, normalize
 from train.convert.parts import Refusal
 from train.convert.readers.plain_pickle import HoldsCode, is_pickle, read_pickles
-from train.convert.special_tokens import Token, role
+from train.convert.special_tokens import ForeignToken, role
 
-Vocabulary = tuple[Token, ...]
+Vocabulary = tuple[ForeignToken, ...]
 
 _BYTE_ORDER_MARK = "\ufeff"
 _MAX_FILE_BYTES = 1 << 25
@@ -147,7 +147,7 @@ def with_gap(given: Sequence[Vocabulary], size: int) -> Iterator[Vocabulary]:
             yield (*tokens[:cut], *[None] * missing, *tokens[cut:])
 
 
-def _characters(tokens: Vocabulary) -> list[Token]:
+def _characters(tokens: Vocabulary) -> list[ForeignToken]:
     return [token for token in tokens if role(token) == "character"]
 
 
@@ -197,7 +197,7 @@ def _listed(mapping: Mapping[Any, Any]) -> list[Any]:
     return [by_number.get(str(number)) for number in range(size)]
 
 
-def _token(entry: Any, encoding: str | None) -> Token:
+def _token(entry: Any, encoding: str | None) -> ForeignToken:
     if isinstance(entry, bytes) and len(entry) <= 64:
         try:
             entry = entry.decode("ascii" if entry.isascii() else encoding or "utf-8")

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from runtime.model.alphabet import LINE_BREAK, UNKNOWN, Alphabet, Tokens
-from train.data.spool import Spool
+from train.data.paged_text import PagedText
 from train.recipe import Recipe
 
 _PASSAGE = 1024  # characters, about
 
 # How often a passage starts from a zero state, as `Generator.start` does. The others inherit the
 # row's state, so that the model also meets states that have run for a long time.
-_FRESH_AT_LINE_START = 0.5
-_FRESH_INSIDE_LINE = 0.1
+_RESET_AT_LINE_START = 0.5
+_RESET_INSIDE_LINE = 0.1
 
 
 class Batch(NamedTuple):
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
     tokens: Tensor
     targets: Tensor
-    fresh: Tensor  # true where the state is zeroed before the token is fed
+    resets: Tensor  # true where the state is zeroed before the token is fed
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device) for tensor in self))
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, text: Spool, alphabet: Alphabet, recipe: Recipe, seed: int, processes: int = 1
+        self, text: PagedText, alphabet: Alphabet, recipe: Recipe, seed: int, processes: int = 1
     ) -> None:
         self._text, self._alphabet, self._recipe, self._seed = text, alphabet, recipe, seed
         # A small corpus gets small batches, so that an epoch still takes many steps.
@@ -59,12 +59,12 @@ class Batches:
                 unread = np.hstack([unread, self._next_passage()])
             columns.append(unread[:, :window])
             self._unread[row] = unread[:, window:]
-        tokens, targets, fresh = np.stack(columns, -1).astype(np.int64)
+        tokens, targets, resets = np.stack(columns, -1).astype(np.int64)
         if self._alphabet.reset is not None:
-            fresh = tokens == self._alphabet.reset
-        hidden = self._random.random(tokens.shape) < self._recipe.unknown_share
-        np.putmask(tokens, hidden & (fresh == 0), self._alphabet.encode(UNKNOWN))
-        return Batch(*map(torch.from_numpy, (tokens, targets, fresh.astype(bool))))
+            resets = tokens == self._alphabet.reset
+        masked = self._random.random(tokens.shape) < self._recipe.unknown_share
+        np.putmask(tokens, masked & (resets == 0), self._alphabet.encode(UNKNOWN))
+        return Batch(*map(torch.from_numpy, (tokens, targets, resets.astype(bool))))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -80,7 +80,7 @@ class Batches:
         self._unread = [unread.numpy() for unread in state["unread"]]
 
     def _next_passage(self) -> Tokens:
-        """Its tokens, targets and fresh marks, as three rows."""
+        """Three rows: the passage's tokens, its targets, and where the state is reset."""
         epoch, place = divmod(self._taken, self._passages)
         self._taken += 1
         if self._order[0] != epoch:
@@ -92,7 +92,7 @@ class Batches:
 
         tokens = self._alphabet.encode(text)
         passage = np.stack([tokens[:-1], tokens[1:], np.zeros_like(tokens[1:])])
-        chance = _FRESH_AT_LINE_START if text[0] == LINE_BREAK else _FRESH_INSIDE_LINE
+        chance = _RESET_AT_LINE_START if text[0] == LINE_BREAK else _RESET_INSIDE_LINE
         if self._alphabet.reset is None and self._random.random() < chance:
             passage[0, :1], passage[2, 0] = self._alphabet.encode(LINE_BREAK), True
         return passage

@@ -10,18 +10,18 @@ from numpy.typing import NDArray
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.model.alphabet import LINE_BREAK, UNKNOWN, code_points, normalize_stream
+from train.data.paged_text import PagedText
 from train.data.sources import read_source
 from train.data.splitting import split_lines, split_stretches, training_length
-from train.data.spool import Spool
-from train.options import Options
+from train.options import TrainingOptions
 
 _COUNTED_TOGETHER = 1 << 16  # characters; counting takes 12 bytes for each
 
 
 class Corpus:
     def __init__(self) -> None:
-        self.training = Spool()
-        self.held_out = Spool()
+        self.training = PagedText()
+        self.held_out = PagedText()
         self.only_held_out = ""  # the characters of the held-out files that the others lack
         self._counts = np.zeros(sys.maxunicode + 1, np.int64)
         self._hash = hashlib.sha256()
@@ -29,7 +29,7 @@ class Corpus:
     def read(
         self,
         files: Sequence[PathLike],
-        options: Options,
+        options: TrainingOptions,
         val_files: Sequence[PathLike] = (),
         *,
         nfc: bool = True,
@@ -85,7 +85,7 @@ class Corpus:
         self._hash.update(text.encode("utf-8", "surrogatepass"))
         return text
 
-    def _add(self, part: Spool, text: str) -> None:
+    def _add(self, part: PagedText, text: str) -> None:
         for begin in range(0, len(text), _COUNTED_TOGETHER):
             piece = text[begin : begin + _COUNTED_TOGETHER]
             counts: NDArray[np.intp] = np.bincount(code_points(piece))

@@ -7,7 +7,7 @@ from runtime.cli.console import notice
 from runtime.errors import InputError
 from runtime.files import PathLike, file_name, non_text_kind, read_chunks, read_head
 from train.data.columns import TABLE_SUFFIXES, read_column
-from train.options import Options
+from train.options import TrainingOptions
 from train.run.outputs import is_ours
 
 _MOST_NAMED = 5  # files in a notice
@@ -29,7 +29,7 @@ def find_files(
     return kept
 
 
-def read_source(path: PathLike, options: Options) -> Iterator[str]:
+def read_source(path: PathLike, options: TrainingOptions) -> Iterator[str]:
     chunks = read_chunks(path, options.encoding)
     if options.column is None:
         return chunks

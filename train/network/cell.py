@@ -1,7 +1,7 @@
 """The element-wise half of an LSTM step and its derivative, as vectorized loops.
 
-States are [B, W], and gates are [B, 4W] in PyTorch's order. `keeps` [B] is 0 for a row whose state
-is zeroed before this step, and 1 otherwise. What a matrix product reads or writes is `Operands`.
+States are [B, W], and gates are [B, 4W] in PyTorch's order. `carry_mask` [B] is 0 for a row whose
+state is zeroed before this step, and 1 otherwise. Matrix products read and write `Operands`.
 """
 
 from typing import Any
@@ -46,7 +46,7 @@ def _write_for(operands: Any, index: Any, value: Any) -> Any:
 
 
 @inlined
-def _quarters(row: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+def _split_gates(row: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     width = len(row) // 4
     return row[:width], row[width : 2 * width], row[2 * width : 3 * width], row[3 * width :]
 
@@ -61,27 +61,27 @@ def _store(operands: Operands, values: Floats) -> None:
 def forward(
     gates: Operands,
     from_h: Operands,
-    keeps: Floats,
+    carry_mask: Floats,
     c: Floats,
     c_next: Floats,
     h_next: Floats,
     h_operands: Operands,
     scratch: Floats,
 ) -> None:
-    """Open the gates in place, and write the next state. `scratch` is [4W]."""
+    """Apply the gates' activations in place, and write the next state. `scratch` is [4W]."""
     rows, width = c.shape
-    i, f, g, o = _quarters(scratch)
+    i, f, g, o = _split_gates(scratch)
     for row in range(rows):
-        keep, below, own = keeps[row], gates[row], from_h[row]
+        carry, from_input, from_state = carry_mask[row], gates[row], from_h[row]
         for k in range(4 * width):
-            scratch[k] = _read(below[k]) + keep * _read(own[k])
+            scratch[k] = _read(from_input[k]) + carry * _read(from_state[k])
         for gate in (i, f, o):
             for k in range(width):
                 gate[k] = sigmoid(gate[k])
         for k in range(width):
             g[k] = tanh(g[k])
         for k in range(width):
-            cell = f[k] * keep * c[row, k] + i[k] * g[k]
+            cell = f[k] * carry * c[row, k] + i[k] * g[k]
             c_next[row, k] = cell
             h_next[row, k] = o[k] * tanh(cell)
         _store(gates[row], scratch)
@@ -91,42 +91,42 @@ def forward(
 @entry
 def backward(
     gates: Operands,
-    keeps: Floats,
+    carry_mask: Floats,
     c: Floats,
     c_next: Floats,
     dh: Floats,
     dc: Floats,
     scratch: Floats,
 ) -> None:
-    """Replace the opened gates by their gradient, and move `dc` from `c_next` back to `c`."""
+    """Replace the activations by the gates' gradient, and take `dc` back from `c_next` to `c`."""
     rows, width = c.shape
     one = f32(1)
-    i, f, g, o = _quarters(scratch)
+    i, f, g, o = _split_gates(scratch)
     for row in range(rows):
-        keep, d_cell, opened = keeps[row], dc[row], gates[row]
+        carry, d_cell, activations = carry_mask[row], dc[row], gates[row]
         for k in range(4 * width):
-            scratch[k] = _read(opened[k])
+            scratch[k] = _read(activations[k])
         for k in range(width):
-            squashed = tanh(c_next[row, k])
-            through = dh[row, k] * o[k]
-            d_cell[k] += through * (one - squashed * squashed)
-            o[k] = through * squashed * (one - o[k])
+            tanh_c = tanh(c_next[row, k])
+            d_tanh_c = dh[row, k] * o[k]
+            d_cell[k] += d_tanh_c * (one - tanh_c * tanh_c)
+            o[k] = d_tanh_c * tanh_c * (one - o[k])
         for k in range(width):
-            admitted, candidate = d_cell[k] * i[k], g[k]
-            g[k] = admitted * (one - candidate * candidate)
-            i[k] = admitted * candidate * (one - i[k])
+            d_written, candidate = d_cell[k] * i[k], g[k]
+            g[k] = d_written * (one - candidate * candidate)
+            i[k] = d_written * candidate * (one - i[k])
         for k in range(width):
-            kept = d_cell[k] * f[k] * keep
-            f[k] = kept * c[row, k] * (one - f[k])
-            d_cell[k] = kept
-        _store(opened, scratch)
+            d_previous_c = d_cell[k] * f[k] * carry
+            f[k] = d_previous_c * c[row, k] * (one - f[k])
+            d_cell[k] = d_previous_c
+        _store(activations, scratch)
 
 
 @entry
-def pass_back(to_h: Operands, keeps: Floats, dh: Floats) -> None:
-    """Add what the gates pass back to the h that they read."""
+def add_state_gradient(d_recurrent: Operands, carry_mask: Floats, dh: Floats) -> None:
+    """Add the gradient that reaches h through the next step's gates."""
     rows, width = dh.shape
     for row in range(rows):
-        if keeps[row]:
+        if carry_mask[row]:
             for k in range(width):
-                dh[row, k] += _read(to_h[row, k])
+                dh[row, k] += _read(d_recurrent[row, k])

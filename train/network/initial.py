@@ -12,15 +12,15 @@ from train.checkpoint import Checkpoint
 from train.data.corpus import Corpus
 from train.network.model import CharLSTM
 from train.network.sizing import Shape, choose_shape
-from train.options import Options
+from train.options import TrainingOptions
 
 _MAX_PARAMETERS = 500_000_000
 _FREQUENCY_SAMPLE = 1 << 20  # characters
 _PREDICTION_SAMPLE = 512
 
 
-def plan_model(corpus: Corpus, options: Options) -> tuple[Shape, Alphabet]:
-    characters = _admitted([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary)
+def plan_model(corpus: Corpus, options: TrainingOptions) -> tuple[Shape, Alphabet]:
+    characters = _vocabulary([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary)
     alphabet = Alphabet.of(characters, options.lines)
     shape = choose_shape(options, len(alphabet))
     if (count := shape.parameters(len(alphabet))) > _MAX_PARAMETERS:
@@ -34,7 +34,7 @@ def plan_model(corpus: Corpus, options: Options) -> tuple[Shape, Alphabet]:
 def new_model(corpus: Corpus, shape: Shape, alphabet: Alphabet, seed: int) -> Checkpoint:
     weights = random_weights(shape, len(alphabet), seed)
     # Knowing the characters' frequencies from the start saves the steps that would learn them.
-    bias = np.log(_shares(corpus, alphabet) * len(alphabet))
+    bias = np.log(_frequencies(corpus, alphabet) * len(alphabet))
     return Checkpoint(replace(weights, output_bias=bias), alphabet)
 
 
@@ -51,7 +51,7 @@ def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
         active_inputs = below if layers or shape.embedding else 1
         from_below = normal(4 * width, below, 2 / active_inputs**0.5)
         recurrent = normal(4 * width, width, 0.6 / width**0.5)
-        # Most of what predicts a character is close to it, so memory starts short.
+        # The forget gates start mostly shut, since the nearest characters predict the most.
         bias = np.repeat([-1 if gate == "f" else 0 for gate in GATES], width).astype(np.float32)
         layers.append(Layer(from_below, recurrent, bias))
         below = width
@@ -59,28 +59,28 @@ def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
     return Weights(embedding, tuple(layers), output, np.zeros(vocabulary_size, np.float32))
 
 
-def extended_model(trained: Checkpoint, corpus: Corpus, options: Options) -> Checkpoint:
+def extended_model(trained: Checkpoint, corpus: Corpus, options: TrainingOptions) -> Checkpoint:
     """Old characters keep their tokens and weights; new ones start at their frequency."""
     old = trained.alphabet
     required = list(dict.fromkeys([*old.characters, LINE_BREAK, UNKNOWN]))
-    characters = _admitted(required, corpus, options.max_vocabulary)
+    characters = _vocabulary(required, corpus, options.max_vocabulary)
     start = characters.index(LINE_BREAK)
     reset = start if options.lines else None
     alphabet = Alphabet(tuple(characters), start, characters.index(UNKNOWN), reset, old.nfc)
-    weights = _grown(trained.weights, len(alphabet) - len(old), options.seed)
+    weights = _with_new_tokens(trained.weights, len(alphabet) - len(old), options.seed)
 
     sample = torch.from_numpy(alphabet.encode(corpus.training[:_PREDICTION_SAMPLE]))
     with torch.no_grad():
         logits = CharLSTM(weights)(sample[:, None])[0][:, 0]
     old_logits, new_logits = logits[:, : len(old)], logits[:, len(old) :]
     odds = (new_logits - old_logits.logsumexp(1, keepdim=True)).logsumexp(0) - np.log(len(sample))
-    shares = _shares(corpus, alphabet)
+    shares = _frequencies(corpus, alphabet)
     wanted_odds = np.log(shares[len(old) :] / shares[: len(old)].sum())
     weights.output_bias[len(old) :] += wanted_odds - odds.numpy()
     return Checkpoint(weights, alphabet)
 
 
-def _grown(weights: Weights, added: int, seed: int) -> Weights:
+def _with_new_tokens(weights: Weights, added: int, seed: int) -> Weights:
     random = np.random.default_rng(seed)
 
     def with_rows(rows: Floats, spread: float) -> Floats:
@@ -97,14 +97,14 @@ def _grown(weights: Weights, added: int, seed: int) -> Weights:
     return Weights(embedding, (first, *others), with_rows(weights.output, 0), bias)
 
 
-def _shares(corpus: Corpus, alphabet: Alphabet) -> Floats:
+def _frequencies(corpus: Corpus, alphabet: Alphabet) -> Floats:
     """Each character's share of the training text, and never zero."""
     sample = alphabet.encode(corpus.training[:_FREQUENCY_SAMPLE])
     counts = np.bincount(sample, minlength=len(alphabet)) + 0.5
     return (counts / counts.sum()).astype(np.float32)
 
 
-def _admitted(required: list[str], corpus: Corpus, limit: int | None) -> list[str]:
+def _vocabulary(required: list[str], corpus: Corpus, limit: int | None) -> list[str]:
     """The required characters, then as many of the corpus's most frequent as the limit allows."""
     characters = list(dict.fromkeys([*required, *corpus.characters()]))
     return characters[: max(limit, len(required))] if limit else characters

@@ -1,4 +1,4 @@
-"""The model in stock PyTorch: what training updates, and what every export is compared with.
+"""The model's parameters as PyTorch modules, with a plain forward pass through `nn.LSTM`.
 
 Shapes: T characters in time, B rows in a batch, V characters, S the sum of the layer widths.
 """
@@ -52,13 +52,18 @@ class CharLSTM(nn.Module):
         """Each layer's part of a packed state."""
         return [part.contiguous() for part in state.split(list(self.widths), 1)]
 
+    def stored_parameters(self) -> dict[str, nn.Parameter]:
+        """The trained parameters, under the names that files use (see `Weights.arrays`)."""
+        named = {} if self.embedding is None else {"embedding": self.embedding}
+        for index, layer in enumerate(self.layers):
+            parts = zip(("input", "recurrent", "bias"), layer_parameters(layer), strict=True)
+            named |= {f"layer{index}.{part}": parameter for part, parameter in parts}
+        return named | {"output": self.output, "output.bias": self.output_bias}
+
     def weights(self) -> Weights:
-        embedding = None if self.embedding is None else _array(self.embedding)
-        layers = tuple(
-            Layer(*(reorder_gates(_array(part), TORCH_GATES) for part in layer_parameters(layer)))
-            for layer in self.layers
-        )
-        return Weights(embedding, layers, _array(self.output), _array(self.output_bias))
+        arrays = {name: _array(parameter) for name, parameter in self.stored_parameters().items()}
+        gated = {n: reorder_gates(a, TORCH_GATES) for n, a in arrays.items() if "layer" in n}
+        return Weights.from_arrays(arrays | gated)
 
 
 def layer_parameters(layer: nn.Module) -> list[nn.Parameter]:

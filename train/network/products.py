@@ -42,7 +42,7 @@ def product(x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.nn.functional.linear(x, matrix, bias)
 
 
-def for_reuse(matrix: Tensor, rows: int) -> Tensor:
+def prepacked(matrix: Tensor, rows: int) -> Tensor:
     """The matrix, laid out for many products with this many rows."""
     if matrix.dtype == torch.float32 and not matrix.is_contiguous():
         return matrix  # laying this one out costs more than it saves

@@ -7,7 +7,7 @@ from typing import Self
 from runtime.errors import InputError
 from runtime.limits import MAX_WIDTH
 from runtime.model.weights import Weights
-from train.options import Options
+from train.options import TrainingOptions
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "kib": 2**10, "mib": 2**20}
 
@@ -29,6 +29,11 @@ class Shape:
     @classmethod
     def of(cls, weights: Weights) -> Self:
         return cls(weights.widths, 0 if weights.embedding is None else weights.embedding.shape[1])
+
+    @property
+    def tied(self) -> bool:
+        """Whether training shares the output layer's updates with the embedding."""
+        return self.embedding == self.widths[-1]
 
     def parameters(self, vocabulary_size: int) -> int:
         inputs = (self.embedding or vocabulary_size, *self.widths)
@@ -54,7 +59,7 @@ def parse_size(text: str) -> int:
     return round(min(float(found[1]), 1e18) * _UNITS[found[2]])
 
 
-def choose_shape(options: Options, vocabulary_size: int) -> Shape:
+def choose_shape(options: TrainingOptions, vocabulary_size: int) -> Shape:
     if options.size is None:
         embedding = options.widths[0] if options.embedding is None else options.embedding
         return Shape(options.widths, embedding)
@@ -74,6 +79,6 @@ def choose_shape(options: Options, vocabulary_size: int) -> Shape:
 
 
 def _balanced(width: int, layers: int, vocabulary_size: int) -> Shape:
-    # Few characters are told apart by few dimensions, and the bytes do more in the layers.
+    # A small vocabulary needs only a narrow embedding, which leaves more bytes for the layers.
     embedding = min(width, max(16, _WIDTH_STEP * round(2 * vocabulary_size**0.5 / _WIDTH_STEP)))
     return Shape((width,) * layers, embedding)

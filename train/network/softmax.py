@@ -18,21 +18,21 @@ def output_loss(
     model: CharLSTM,
     top: Tensor,
     targets: Tensor,
-    rivals: float = 1,
+    negative_share: float = 1,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     """The summed cross-entropy of outputs [N, W] against targets [N].
 
-    With `rivals` below 1, the softmax covers the targets and that share of the other characters,
-    each weighted to stand for those left out.
+    With `negative_share` below 1, this is a sampled softmax: it covers the targets and that share
+    of the other characters, each weighted to stand for those left out.
     """
     matrix: Tensor = model.output
     bias: Tensor = model.output_bias
-    if rivals < 1:
+    if negative_share < 1:
         is_target = torch.zeros_like(bias, dtype=torch.bool).index_fill_(0, targets, True)
-        chosen = (is_target | (torch.rand_like(bias) < rivals)).nonzero().flatten()
+        chosen = (is_target | (torch.rand_like(bias) < negative_share)).nonzero().flatten()
         matrix = embedding(chosen, matrix)
-        bias = torch.where(is_target, bias, bias - math.log(rivals))[chosen]
+        bias = torch.where(is_target, bias, bias - math.log(negative_share))[chosen]
         targets = torch.searchsorted(chosen, targets)
     rows = _LOGITS_AT_ONCE // len(bias)
     losses = [

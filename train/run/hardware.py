@@ -11,7 +11,7 @@ from torch import Tensor, distributed
 from runtime.cli.console import notice
 from runtime.errors import EngineError
 from train.network.products import ONEDNN_TYPES, SAME_ON_ANY_THREADS
-from train.options import Budget, Options
+from train.options import Budget, TrainingOptions
 from train.run.threads import FreeCores, using_threads
 
 
@@ -47,7 +47,7 @@ class Hardware:
 
 
 @contextmanager
-def using_hardware(options: Options, fixed_threads: bool = False) -> Iterator[Hardware]:
+def using_hardware(options: TrainingOptions, fixed_threads: bool = False) -> Iterator[Hardware]:
     """Set torch up for a run, and leave it as it was: the caller may be a notebook."""
     device = _device(options.device)
     bf16 = device.type == "cpu" and (cpu_has_bf16() if options.bf16 is None else options.bf16)

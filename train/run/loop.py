@@ -9,33 +9,38 @@ from typing import Any
 from tqdm import tqdm
 
 from train.checkpoint import Checkpoint
-from train.data.spool import Spool
+from train.data.paged_text import PagedText
 from train.network.window import WindowLoss
 from train.options import Budget
 from train.run.hardware import Hardware
 from train.run.interrupts import deferred_interrupts
 from train.run.outputs import History
 from train.run.trainer import DivergedError, Trainer
-from train.run.validation import HeldOut
+from train.run.validation import ValidationSet
 
 _SAMPLE = 1 << 15  # held-out characters that are scored on the way
-_WHOLE = 400_000  # and at the end; a longer held-out text is sampled evenly
-_VALIDATION_COST = 0.3  # of a character, against training on it
+_FINAL_SAMPLE = 400_000  # and at the end; a longer held-out text is sampled evenly
+_VALIDATION_COST = 0.3  # the time to score a character, over the time to train on it
 _SECONDS_BETWEEN_SAVES = 30
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
-        self, trainer: Trainer, start: Checkpoint, held_out: Spool, hardware: Hardware, began: float
+        self,
+        trainer: Trainer,
+        start: Checkpoint,
+        held_out: PagedText,
+        hardware: Hardware,
+        began: float,
     ) -> None:
         self._trainer, self._alphabet, self._hardware = trainer, start.alphabet, hardware
-        self._sample, self._whole = (
-            HeldOut(held_out, start.alphabet, limit) if len(held_out) else None
-            for limit in (_SAMPLE, _WHOLE)
+        self._sample, self._final_sample = (
+            ValidationSet(held_out, start.alphabet, limit) if len(held_out) else None
+            for limit in (_SAMPLE, _FINAL_SAMPLE)
         )
         # Counted in characters, not seconds, so that a resumed run picks the same best weights.
-        # Validation takes 3% of the time, or up to 10% on a small corpus, whose best is brief.
-        validated = self._sample.work if self._sample else _SAMPLE // 8
+        # Validation takes 3% of the time, or up to 10% on a small corpus, which overfits quickly.
+        validated = self._sample.positions if self._sample else _SAMPLE // 8
         self._interval = min(max(trainer.text_length // 2, 3 * validated), 12 * validated)
 
         stored = start.training
@@ -71,7 +76,7 @@ class Loop:
             saved_at, speed = self._seconds, math.inf
             timed_from: tuple[int, float] | None = None
             while True:
-                reserve = _VALIDATION_COST * self._closing_work() / speed
+                reserve = _VALIDATION_COST * self._final_validation_positions() / speed
                 progress = budget.progress(self._seconds, trainer.epochs, trainer.steps, reserve)
                 due = self._seconds - saved_at > _SECONDS_BETWEEN_SAVES
                 progress, stop, save_now = self._hardware.largest(
@@ -121,18 +126,18 @@ class Loop:
         self._history.append(record)
         self._losses = []
 
-    def _keep(self, scorer: WindowLoss, loss: float) -> None:
-        self._best, self._best_loss = scorer.model.weights(), loss
+    def _keep(self, window_loss: WindowLoss, loss: float) -> None:
+        self._best, self._best_loss = window_loss.model.weights(), loss
         self._kept_step = self._trainer.steps
 
-    def _closing_work(self) -> int:
-        return sum(part.work for part in (self._sample, self._whole) if part)
+    def _final_validation_positions(self) -> int:
+        return sum(part.positions for part in (self._sample, self._final_sample) if part)
 
     def _final_loss(self) -> dict[str, Any]:
-        if self._whole is None:
+        if self._final_sample is None:
             return {"loss": None, "loss_characters": 0}
-        loss = self._whole.loss(self._trainer.scorer(self._best))
-        return {"loss": loss, "loss_characters": self._whole.characters}
+        loss = self._final_sample.loss(self._trainer.window_loss(self._best))
+        return {"loss": loss, "loss_characters": self._final_sample.characters}
 
     def _checkpoint(self, **results: Any) -> Checkpoint:
         # Until a validation has chosen, the latest weights are the best guess.

@@ -14,7 +14,7 @@ from runtime.errors import InputError
 from runtime.files import PathLike, read_head
 from runtime.output_files import check_output, replacing
 from train.checkpoint import FORMAT, Checkpoint
-from train.options import Options
+from train.options import TrainingOptions
 
 History = list[dict[str, Any]]
 
@@ -34,7 +34,7 @@ class Outputs:
     def __init__(
         self,
         path: PathLike | None,
-        options: Options,
+        options: TrainingOptions,
         inputs: Sequence[PathLike],
         unmarked_plot: bool = False,
     ) -> None:

@@ -8,36 +8,45 @@ from typing import Any
 from runtime.errors import InputError, ModelError
 from runtime.files import STANDARD_INPUT
 from train.checkpoint import Checkpoint
+from train.migration import UNRECORDED, migrated
 from train.network.sizing import Shape
-from train.options import Budget, Options, flag
+from train.options import Budget, TrainingOptions, flag
 from train.recipe import Recipe
 
 Settings = dict[str, Any]
 
 _FIXED = ("size", "lines", "column", "val_fraction", "max_vocabulary", "seed")
-_UNRECORDED = "unrecorded"  # the id of the model that a run of release 0.1.0 fine-tunes
+# The field of `Recipe` for each stored key. The keys are a file format, and never change.
+_RECIPE_FIELDS = {
+    "rows": "rows", "first_window": "first_window", "last_window": "last_window",
+    "matrix_rate": "matrix_rate", "other_rate": "other_rate", "momentum": "momentum",
+    "weight_decay": "weight_decay", "warmup_steps": "warmup_steps", "cooldown": "cooldown",
+    "averaging": "averaging", "dropout": "dropout", "recurrent_dropout": "recurrent_dropout",
+    "tying": "tying", "sampled_rivals": "sampled_rivals", "exact_ending": "exact_ending",
+    "unknown_share": "unknown_share", "blend": "blend",
+}  # fmt: skip
 
 
-def new_settings(options: Options, init: Checkpoint | None) -> Settings:
+def new_settings(options: TrainingOptions, init: Checkpoint | None) -> Settings:
     recipe = options.recipe if init is None else options.recipe.for_fine_tuning()
     return {
         "init": init and init.model_id,
-        "given_recipe": asdict(options.recipe),
-        "recipe": asdict(recipe),
+        "given_recipe": _stored_recipe(options.recipe),
+        "recipe": _stored_recipe(recipe),
         "began_in_0_1": False,
     } | _option_settings(options)
 
 
 def load_run(
-    path: Path | None, options: Options, given: Collection[str]
-) -> tuple[Checkpoint, Options, Settings]:
+    path: Path | None, options: TrainingOptions, given: Collection[str]
+) -> tuple[Checkpoint, TrainingOptions, Settings]:
     """The stored run and its options. Of those `given`, only budget and hardware may differ."""
     if path is None or not path.exists():
         raise InputError(f"there is no {path or 'output'} to resume. Leave --resume out to start")
     checkpoint = Checkpoint.load(path)
     if "trainer" not in checkpoint.training:
         raise ModelError(f"{path} holds weights, but no run to resume. Fine-tune it with --init")
-    checkpoint = _migrated(checkpoint)
+    checkpoint = migrated(checkpoint)
     stored = checkpoint.training["settings"]
     _refuse_changes(checkpoint, stored, options, given)
     changes = {name: value for name, value in stored["options"].items() if name not in given}
@@ -63,37 +72,23 @@ def record_inputs(settings: Settings, corpus_digest: str, processes: int) -> Non
         )
 
 
-def _option_settings(options: Options) -> Settings:
+def _option_settings(options: TrainingOptions) -> Settings:
     stored = {name: getattr(options, name) for name in (*_FIXED, "encoding", "val_text")}
     if options.val_text not in (None, STANDARD_INPUT):
         stored["val_text"] = str(Path(stored["val_text"]).absolute())
     return {"options": stored, "budget": asdict(Budget.of(options))}
 
 
-def _migrated(checkpoint: Checkpoint) -> Checkpoint:
-    """A run in today's form. One that began in release 0.1.0 ends as it would have there."""
-    training = checkpoint.training
-    stored, history = training["settings"], training["history"]
-    if "began_in_0_1" in stored:
-        return checkpoint
-    recipe = given = stored["recipe"] | {"blend": 0}
-    fine_tuned = any(record["step"] == 0 for record in history)
-    if fine_tuned:
-        given = recipe | {"matrix_rate": recipe["matrix_rate"] * 4, "tying": Recipe().tying}
-    settings = stored | {
-        "init": _UNRECORDED if fine_tuned else None,
-        "given_recipe": given,
-        "recipe": recipe,
-        "began_in_0_1": True,
-        "options": stored["options"] | {"val_text": None, "column": None},
-    }
-    best = (r["step"] for r in history if r["val_loss"] == training["best_sample_loss"])
-    added = {"settings": settings, "kept_step": next(best, 0)}
-    return replace(checkpoint, training=training | added)
+def load_recipe(stored: Settings) -> Recipe:
+    return Recipe(**{_RECIPE_FIELDS[key]: value for key, value in stored.items()})
+
+
+def _stored_recipe(recipe: Recipe) -> Settings:
+    return {key: getattr(recipe, field) for key, field in _RECIPE_FIELDS.items()}
 
 
 def _refuse_changes(
-    checkpoint: Checkpoint, stored: Settings, options: Options, given: Collection[str]
+    checkpoint: Checkpoint, stored: Settings, options: TrainingOptions, given: Collection[str]
 ) -> None:
     shape = Shape.of(checkpoint.weights)
     began = stored["options"] | {
@@ -114,11 +109,11 @@ def _refuse_changes(
             raise _changed(flag(name), asked[name], began[name])
 
     if "recipe" in given:
-        first = Recipe(**stored["given_recipe"])
+        first = load_recipe(stored["given_recipe"])
         for name, value in asdict(options.recipe).items():
             if value != getattr(first, name):
                 raise _changed(f"recipe.{name}", value, getattr(first, name), "recipe")
-    if options.init is not None and stored["init"] != _UNRECORDED:
+    if options.init is not None and stored["init"] != UNRECORDED:
         model_id = Checkpoint.of(options.init).model_id
         # A run that fine-tunes a file in place has since replaced that file.
         if not stored["init"] or model_id not in (stored["init"], checkpoint.model_id):

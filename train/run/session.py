@@ -14,18 +14,20 @@ from train.data.corpus import Corpus
 from train.data.sources import find_files, notice_tables
 from train.network.initial import extended_model, new_model, plan_model
 from train.network.sizing import Shape
-from train.options import Budget, Options
-from train.recipe import Recipe
+from train.options import Budget, TrainingOptions
 from train.run import memory, resuming
 from train.run.hardware import Hardware, using_hardware
 from train.run.lock import locked
-from train.run.loop import Loop
+from train.run.loop import TrainingLoop
 from train.run.outputs import Outputs, check_writable
 from train.run.trainer import DivergedError, Trainer
 
 
 def run(
-    paths: Sequence[PathLike], output: PathLike | None, options: Options, given: Collection[str]
+    paths: Sequence[PathLike],
+    output: PathLike | None,
+    options: TrainingOptions,
+    given: Collection[str],
 ) -> Checkpoint:
     """`given` names the options that the caller set, whatever their values."""
     began = time.monotonic()
@@ -68,13 +70,13 @@ def run(
             return checkpoint
 
         if hardware.rank == 0:
-            _notice_doubts(files, corpus, options)
+            _notice_text_problems(files, corpus, options)
         quiet = options.quiet or hardware.rank > 0
         if not quiet:
             notice(_describe(start, corpus, hardware))
-        recipe = Recipe(**settings["recipe"])
+        recipe = resuming.load_recipe(settings["recipe"])
         trainer = Trainer(start, corpus.training, recipe, options.seed, hardware)
-        loop = Loop(trainer, start, corpus.held_out, hardware, began)
+        loop = TrainingLoop(trainer, start, corpus.held_out, hardware, began)
         try:
             if options.init is not None:
                 loop.validate()  # so that fine-tuning never returns worse than it was given
@@ -90,7 +92,9 @@ def run(
             raise
 
 
-def _notice_doubts(files: Sequence[PathLike], corpus: Corpus, options: Options) -> None:
+def _notice_text_problems(
+    files: Sequence[PathLike], corpus: Corpus, options: TrainingOptions
+) -> None:
     if options.column is None:
         notice_tables(files)
     if unseen := corpus.only_held_out:
@@ -101,8 +105,8 @@ def _notice_doubts(files: Sequence[PathLike], corpus: Corpus, options: Options) 
 
 
 def _earlier_model(
-    output: PathLike | None, options: Options, given: Collection[str]
-) -> tuple[Checkpoint | None, Options, resuming.Settings]:
+    output: PathLike | None, options: TrainingOptions, given: Collection[str]
+) -> tuple[Checkpoint | None, TrainingOptions, resuming.Settings]:
     """The checkpoint to resume or fine-tune, and the options and settings that follow from it."""
     if options.resume:
         return resuming.load_run(None if output is None else Path(output), options, given)

@@ -17,7 +17,7 @@ from train.run.threads import map_matrices
 
 _STEPS_PER_ESTIMATE = 4
 _STEPS_PER_ROOT = 16
-_SETTLED_STEP = 160  # after which both serve twice as long
+_SETTLED_STEP = 160  # after which both intervals double
 _FIRST_STEPS = 8  # in which everything is refreshed every time
 _ESTIMATE_WEIGHT = 0.1
 _DAMPING = 1e-4  # of the mean eigenvalue
@@ -48,11 +48,11 @@ class Shampoo(torch.optim.Optimizer):
                 state = self.state[matrix]
                 if not state:
                     state.update(_first_state(gradient))
-                _follow_covariances(state, gradient, self._threads_vary)
+                _update_preconditioners(state, gradient, self._threads_vary)
                 state["velocity"].lerp_(gradient, 1 - group["momentum"])
-                ahead = gradient.lerp(state["velocity"], group["momentum"])  # Nesterov's
-                update = _unit(
-                    _whiten_units(state, _whiten_inputs(state, ahead.to(self._dtype))).float()
+                nesterov = gradient.lerp(state["velocity"], group["momentum"])
+                update = _normalized(
+                    _whiten_units(state, _whiten_inputs(state, nesterov.to(self._dtype))).float()
                 )
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix.sub_(update.flatten(0, 1), alpha=group["lr"] * len(matrix) ** 0.5)
@@ -70,13 +70,13 @@ def _first_state(gradient: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _follow_covariances(state: dict[str, Tensor], gradient: Tensor, threads_vary: bool) -> None:
+def _update_preconditioners(state: dict[str, Tensor], gradient: Tensor, threads_vary: bool) -> None:
     step = int(state["step"])
     state["step"] += 1
     slower = 2 if step > _SETTLED_STEP else 1
     if step < _FIRST_STEPS or step % (_STEPS_PER_ESTIMATE * slower) == 0:
-        over_inputs = _unit(_whiten_units(state, gradient)).flatten(0, 1)
-        over_units = _unit(_whiten_inputs(state, gradient))
+        over_inputs = _normalized(_whiten_units(state, gradient)).flatten(0, 1)
+        over_units = _normalized(_whiten_inputs(state, gradient))
         state["inputs"].lerp_(product(over_inputs.T, over_inputs.T), _ESTIMATE_WEIGHT)
         state["units"].lerp_(_gate_by_gate(over_units, over_units), _ESTIMATE_WEIGHT)
     if step < _FIRST_STEPS or step % (_STEPS_PER_ROOT * slower) == 0:
@@ -112,5 +112,5 @@ def _root_of_scaled(scaled: Tensor) -> Tensor:
     return (vectors * values.clamp(min=_DAMPING).rsqrt().unsqueeze(-2)) @ vectors.mT
 
 
-def _unit(values: Tensor) -> Tensor:
+def _normalized(values: Tensor) -> Tensor:
     return values.div_(values.norm() + _TINY)

@@ -13,8 +13,9 @@ from runtime.errors import CharLSTMError
 from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
 from train.data.batches import Batches
-from train.data.spool import Spool
+from train.data.paged_text import PagedText
 from train.network.model import CharLSTM, layer_parameters
+from train.network.sizing import Shape
 from train.network.window import WindowLoss
 from train.recipe import Recipe
 from train.run.hardware import Hardware
@@ -27,7 +28,7 @@ class DivergedError(CharLSTMError):
 
 class Trainer:
     def __init__(
-        self, start: Checkpoint, text: Spool, recipe: Recipe, seed: int, hardware: Hardware
+        self, start: Checkpoint, text: PagedText, recipe: Recipe, seed: int, hardware: Hardware
     ) -> None:
         self.recipe, self._seed, self._hardware = recipe, seed, hardware
         self.text_length = len(text)
@@ -35,10 +36,11 @@ class Trainer:
         rows = self._batches.rows // hardware.processes
         self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
 
-        self.averaged = self.scorer(start.weights)  # what is validated and kept
-        learning = self.scorer(start.weights, hardware.bf16)
+        self.averaged = self.window_loss(start.weights)  # what is validated and kept
+        learning = self.window_loss(start.weights, hardware.bf16)
         self.model = learning.model
         self._parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        self._tying = recipe.tying if Shape.of(start.weights).tied else 0
         self._loss: nn.Module = learning
         if hardware.processes > 1:
             self._loss = nn.parallel.DistributedDataParallel(self._loss)
@@ -54,13 +56,13 @@ class Trainer:
     def epochs(self) -> float:
         return self.characters / self.text_length
 
-    def scorer(self, weights: Weights, bf16: bool = False) -> WindowLoss:
+    def window_loss(self, weights: Weights, bf16: bool = False) -> WindowLoss:
         device = self._hardware.device
-        return WindowLoss(CharLSTM(weights).to(device), bf16, stock=device.type != "cpu")
+        return WindowLoss(CharLSTM(weights).to(device), bf16, use_nn_lstm=device.type != "cpu")
 
     def blended(self, weights: Weights) -> WindowLoss:
-        """These weights, moved the recipe's share of the way to the averaged ones."""
-        blend = self.scorer(weights)
+        """An interpolation between these weights and the averaged ones."""
+        blend = self.window_loss(weights)
         _move_towards(blend, self.averaged, self.recipe.blend)
         return blend
 
@@ -72,15 +74,15 @@ class Trainer:
         batch = self._batches.take(recipe.window(self.steps))
         batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
         self._seed_dropout()
-        rivals = recipe.rivals(self.model.vocabulary_size, progress)
+        negative_share = recipe.negative_share(self.model.vocabulary_size, progress)
         dropouts = recipe.dropouts(self.epochs, self._parameters / self.text_length)
-        total, self._state = self._loss(batch, self._state, dropouts, rivals)
+        total, self._state = self._loss(batch, self._state, dropouts, negative_share)
         loss = total / batch.targets.numel()
         self.model.zero_grad()
         loss.backward()
-        with _tied(self.model, recipe.tying):
+        with _tied(self.model, self._tying):
             self._update(recipe.rate(self.steps, progress))
-        self._average()
+        _move_towards(self.averaged, self.model, recipe.averaging / (self.steps + recipe.averaging))
         self.steps += 1
         return loss.item()
 
@@ -92,29 +94,35 @@ class Trainer:
                 group["lr"] = optimizer.defaults["lr"] * rate
             optimizer.step()
 
-    def _average(self) -> None:
-        share = self.recipe.averaging / (self.steps + self.recipe.averaging)
-        _move_towards(self.averaged, self.model, share)
-
     def state_dict(self) -> dict[str, Any]:
-        """Under torchrun, every process must call this."""
+        """Its keys are a file format. Under torchrun, every process must call this."""
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise DivergedError(f"the weights became NaN or infinite at step {self.steps}")
-        return {
-            "steps": self.steps,
-            "state": [self._hardware.gather(part) for part in self._state],
-            "parts": [part.state_dict() for part in self._parts()],
+        h, c = map(self._hardware.gather, self._state)
+        moments = {p: state for each in self._optimizers for p, state in each.state.items()}
+        averaged = self.averaged.model.stored_parameters()
+        parameters = {
+            name: {"latest": p.data, "averaged": averaged[name].data, "optimizer": moments.get(p)}
+            for name, p in self.model.stored_parameters().items()
         }
+        batches = self._batches.state_dict()
+        return {"steps": self.steps, "h": h, "c": c, "batches": batches, "parameters": parameters}
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         self.steps = stored["steps"]
-        h, c = (part[self._own_rows].to(self._hardware.device) for part in stored["state"])
+        h, c = (stored[name][self._own_rows].to(self._hardware.device) for name in "hc")
         self._state = (h, c)
-        for part, state in zip(self._parts(), stored["parts"], strict=True):
-            part.load_state_dict(state)
-
-    def _parts(self) -> list[Any]:
-        return [self.model, self.averaged, self._batches, *self._optimizers]
+        self._batches.load_state_dict(stored["batches"])
+        for key, model in (("latest", self.model), ("averaged", self.averaged.model)):
+            for name, parameter in model.stored_parameters().items():
+                parameter.data.copy_(stored["parameters"][name][key])
+        names = {parameter: name for name, parameter in self.model.stored_parameters().items()}
+        for optimizer in self._optimizers:
+            own = optimizer.param_groups[0]["params"]
+            states = (
+                stored["parameters"][names[parameter]]["optimizer"] or {} for parameter in own
+            )
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(states))})
 
     def _seed_dropout(self) -> None:
         # Seeding each step leaves no generator state to store, on any device.
@@ -133,12 +141,12 @@ def _move_towards(moved: nn.Module, target: nn.Module, share: float) -> None:
 
 @contextmanager
 def _tied(model: CharLSTM, strength: float) -> Iterator[None]:
-    """Update the embedding as if it were a part of its own plus `strength` times the output layer.
+    """Soft weight tying: the embedding is its own matrix plus `strength` times the output layer.
 
-    A rare character then learns from being read and from being predicted at once.
+    A rare character is then trained both as input and as target.
     """
     embedding, output = model.embedding, model.output
-    if embedding is None or embedding.shape != output.shape:
+    if embedding is None or not strength:
         yield
         return
     assert output.grad is not None and embedding.grad is not None

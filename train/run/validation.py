@@ -7,7 +7,7 @@ import torch
 
 from runtime.model.alphabet import LINE_BREAK, Alphabet
 from train.data.batches import Batch
-from train.data.spool import Spool
+from train.data.paged_text import PagedText
 from train.network.softmax import IGNORED
 from train.network.window import WindowLoss
 
@@ -16,10 +16,10 @@ _WINDOW = 64
 _WARM_UP = 128  # characters that a row reads, unscored, before its own stretch of the text
 
 
-class HeldOut:
+class ValidationSet:
     """A text cut into rows that are scored side by side: all of it, or `limit` characters."""
 
-    def __init__(self, text: Spool | str, alphabet: Alphabet, limit: int) -> None:
+    def __init__(self, text: PagedText | str, alphabet: Alphabet, limit: int) -> None:
         rows = min(_ROWS, math.ceil(len(text) / _WARM_UP))
         stride = math.ceil(len(text) / rows)
         length = stride if len(text) <= limit else limit // rows
@@ -30,10 +30,10 @@ class HeldOut:
             read = alphabet.encode(LINE_BREAK + text[begin - warm_up : begin + length])
             tokens[: len(read) - 1, row] = read[:-1]
             targets[warm_up : len(read) - 1, row] = read[1 + warm_up :]
-        fresh = tokens == (IGNORED if alphabet.reset is None else alphabet.reset)
-        self._batch = Batch(*map(torch.from_numpy, (tokens, targets, fresh)))
+        resets = tokens == (IGNORED if alphabet.reset is None else alphabet.reset)
+        self._batch = Batch(*map(torch.from_numpy, (tokens, targets, resets)))
         self.characters = int((targets != IGNORED).sum())
-        self.work = tokens.size
+        self.positions = tokens.size
 
     @torch.no_grad()
     def loss(self, window_loss: WindowLoss) -> float:

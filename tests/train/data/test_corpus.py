@@ -9,24 +9,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.errors import InputError
-from train.data import splitting, spool
+from train.data import paged_text, splitting
 from train.data.corpus import Corpus
+from train.data.paged_text import PagedText
 from train.data.sources import find_files
-from train.data.spool import Spool
-from train.options import Options
+from train.options import TrainingOptions
 
 
 def read(*paths, **options):
     with closing(Corpus()) as text:
-        text.read(find_files(paths), Options(**options))
+        text.read(find_files(paths), TrainingOptions(**options))
         return text.training[:], text.held_out[:], text.characters(), text.digest
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.text(max_size=8), st.integers(0, 400)), max_size=5), st.data())
-def test_a_spool_slices_and_splits_like_a_str(pieces, data):
+def test_a_paged_text_slices_and_splits_like_a_str(pieces, data):
     text = ""
-    with closing(Spool()) as first, closing(Spool()) as second:
+    with closing(PagedText()) as first, closing(PagedText()) as second:
         for piece, repeats in pieces:
             first.append(piece * repeats)
             text += piece * repeats
@@ -71,11 +71,11 @@ def test_a_blank_corpus_is_refused(tmp_path, content):
 
 
 def test_memory_does_not_grow_with_the_corpus(tmp_path, monkeypatch, prose):
-    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 1 << 16)
+    monkeypatch.setattr(paged_text, "_BYTES_IN_MEMORY", 1 << 16)
     (tmp_path / "a").write_text(prose * 1000, "utf-8")
     with closing(Corpus()) as text:
         tracemalloc.start()
-        text.read([tmp_path / "a"], Options(val_fraction=0.01))
+        text.read([tmp_path / "a"], TrainingOptions(val_fraction=0.01))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert len(text.training) + len(text.held_out) == 1000 * len(prose)

@@ -14,7 +14,7 @@ from train.__main__ import main
 from train.checkpoint import Checkpoint
 from train.data import splitting
 from train.data.corpus import Corpus
-from train.options import Options
+from train.options import TrainingOptions
 
 
 def split(chunks, fraction):
@@ -91,7 +91,7 @@ def test_val_text_that_cannot_serve_is_refused(train_small, prose_file, tmp_path
 def test_the_held_out_share_counts_for_the_vocabulary(tmp_path):
     (tmp_path / "a").write_text(text := "".join(map(chr, range(0x4E00, 0x5000))), "utf-8")
     with closing(Corpus()) as corpus:
-        corpus.read([tmp_path / "a"], Options())
+        corpus.read([tmp_path / "a"], TrainingOptions())
         assert len(corpus.held_out) == 52
         assert corpus.characters() == list(text)
 

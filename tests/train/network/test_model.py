@@ -31,15 +31,15 @@ def random_model(shape):
 def random_window(model, time=7, rows=3):
     generator = torch.Generator().manual_seed(0)
     tokens, targets = torch.randint(VOCABULARY, (2, time, rows), generator=generator)
-    fresh = torch.rand(time, rows, generator=generator) < 0.2
+    resets = torch.rand(time, rows, generator=generator) < 0.2
     h, c = torch.randn(2, rows, sum(model.widths), generator=generator)
-    return Batch(tokens, targets, fresh), (h.tanh(), 3 * c)
+    return Batch(tokens, targets, resets), (h.tanh(), 3 * c)
 
 
 def stepwise_loss(model, batch, state):
     total, (h, c) = 0, state
-    for tokens, targets, fresh in zip(*batch, strict=True):
-        logits, h, c = model(tokens[None], h * ~fresh[:, None], c * ~fresh[:, None])
+    for tokens, targets, resets in zip(*batch, strict=True):
+        logits, h, c = model(tokens[None], h * ~resets[:, None], c * ~resets[:, None])
         total += cross_entropy(logits[0], targets, reduction="sum")
     return total, (h.detach(), c.detach())
 
@@ -70,23 +70,23 @@ def test_the_whole_sequence_model_equals_the_reference_step(shape):
     np.testing.assert_allclose([h, c], last, atol=1e-4)
 
 
-@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("use_nn_lstm", [False, True])
 @quick
 @given(shapes)
-def test_the_training_pass_has_the_gradients_of_torch_lstm(stock, shape):
+def test_the_training_pass_has_the_gradients_of_torch_lstm(use_nn_lstm, shape):
     model = random_model(shape)
     window = random_window(model)
-    assert window[0].fresh[1:].any()
-    ours = with_gradients(model, *WindowLoss(model, stock=stock)(*window))
+    assert window[0].resets[1:].any()
+    ours = with_gradients(model, *WindowLoss(model, use_nn_lstm=use_nn_lstm)(*window))
     theirs = with_gradients(model, *stepwise_loss(model, *window))
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
-def test_the_stock_pass_calls_each_layer_once_however_many_lines_begin():
+def test_the_nn_lstm_pass_calls_each_layer_once_however_many_lines_begin():
     model, calls = random_model(Shape((12, 9), 5)), []
     for layer in model.layers:
         layer.register_forward_hook(lambda layer, *_: calls.append(layer))
-    WindowLoss(model, stock=True)(*random_window(model, time=96, rows=32))
+    WindowLoss(model, use_nn_lstm=True)(*random_window(model, time=96, rows=32))
     assert calls == list(model.layers)
 
 
@@ -94,9 +94,11 @@ def test_both_passes_drop_the_same_things():
     model = random_model(Shape((12, 9), 5))
     window = random_window(model)
     results = []
-    for stock in (False, True):
+    for use_nn_lstm in (False, True):
         torch.manual_seed(0)
-        results.append(with_gradients(model, *WindowLoss(model, stock=stock)(*window, (0.3, 0.3))))
+        results.append(
+            with_gradients(model, *WindowLoss(model, use_nn_lstm=use_nn_lstm)(*window, (0.3, 0.3)))
+        )
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
     assert abs(results[0][0] - WindowLoss(model)(*window)[0]) > 0.01
 

@@ -13,7 +13,7 @@ from runtime.model.manifest import ACTIVATIONS
 from train.checkpoint import Checkpoint
 from train.network.initial import random_weights
 from train.network.sizing import Shape, choose_shape, parse_size
-from train.options import Options
+from train.options import TrainingOptions
 
 
 def test_sizes_are_read_in_decimal_and_binary_units():
@@ -24,7 +24,7 @@ def test_sizes_are_read_in_decimal_and_binary_units():
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(2, 3000), st.integers(300_000, 3_000_000))
 def test_the_chosen_shape_uses_most_of_the_bytes(vocabulary, size):
-    shape = choose_shape(Options(size=size), vocabulary)
+    shape = choose_shape(TrainingOptions(size=size), vocabulary)
     assert 0.7 * size < shape.int8_bytes(vocabulary) <= size
     arrays = random_weights(shape, vocabulary, seed=0).arrays().values()
     assert shape.parameters(vocabulary) == sum(array.size for array in arrays)
@@ -45,7 +45,9 @@ def test_every_int8_export_fits(vocabulary, room):
     size = Shape((8,), 8).int8_bytes(vocabulary) + room
     # These characters take four bytes each, the most that a manifest can need.
     alphabet = Alphabet.of(chr(0x20000 + number) for number in range(vocabulary - 2))
-    weights = random_weights(choose_shape(Options(size=size), vocabulary), vocabulary, seed=0)
+    weights = random_weights(
+        choose_shape(TrainingOptions(size=size), vocabulary), vocabulary, seed=0
+    )
     checkpoint = Checkpoint(weights, alphabet)
     text = "".join(alphabet.characters)
     sizes = [

@@ -10,7 +10,7 @@ import torch
 
 from runtime.errors import EngineError, InputError
 from train.network import products
-from train.options import Options
+from train.options import TrainingOptions
 from train.run import hardware, memory, threads
 from train.run.trainer import Trainer
 
@@ -24,7 +24,7 @@ def run_command(setup, *arguments):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that fails")
 def test_a_gpu_that_runs_no_op_is_not_the_default(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    with hardware.using_hardware(Options()) as chosen:
+    with hardware.using_hardware(TrainingOptions()) as chosen:
         assert chosen.device.type == "cpu"
     assert "cuda:0 fails" in capsys.readouterr().err
     for name in ("cuda", "cuda:1"):

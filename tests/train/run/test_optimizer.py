@@ -42,6 +42,6 @@ def test_the_softmax_over_a_large_vocabulary_is_exact_in_blocks_and_close_when_s
     top, targets = 2 * torch.randn(800, 8), torch.randint(6000, (800,))
     exact = torch.nn.functional.cross_entropy(model.predict(top), targets).item()
     assert output_loss(model, top, targets) / 800 == pytest.approx(exact, abs=1e-4)
-    sampled = [output_loss(model, top, targets, rivals=0.1).item() / 800 for _ in range(20)]
+    sampled = [output_loss(model, top, targets, negative_share=0.1).item() / 800 for _ in range(20)]
     assert len(set(sampled)) > 1
     assert sum(sampled) / 20 == pytest.approx(exact, abs=0.03)

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,9 @@ import pytest
 from runtime.errors import CharLSTMError, InputError
 from train import train
 from train.checkpoint import Checkpoint
+from train.options import TrainingOptions
 from train.recipe import Recipe
-from train.run import loop
+from train.run import loop, resuming
 from train.run.trainer import Trainer
 
 RELEASED = Path(__file__).parents[2] / "fixtures/0.1.0"
@@ -58,6 +60,12 @@ def test_resumed_equals_uninterrupted(train_small, prose_file, tmp_path, number,
     resumed = train(prose_file, tmp_path / "m.pt", resume=True, bf16=False, device="cpu")
     assert resumed.model_id == whole.model_id
     assert curve(resumed) == curve(whole)
+
+
+def test_every_field_of_the_recipe_is_stored():
+    recipe = Recipe(**{name: value + 1 for name, value in asdict(Recipe()).items()})
+    settings = resuming.new_settings(TrainingOptions(recipe=recipe), None)
+    assert resuming.load_recipe(settings["recipe"]) == recipe
 
 
 def test_a_finished_run_stays_finished_until_its_budget_grows(train_small, prose_file, tmp_path):

@@ -15,12 +15,12 @@ from runtime.model.alphabet import Tokens
 from runtime.model.weights import Floats
 from train.convert.gates import KERAS_2_SLOPE, KERAS_3_SLOPE
 from train.convert.parts import (
-    Dense,
+    Embedding,
+    ForeignModel,
+    Linear,
+    LSTMStack,
     Part,
     Refusal,
-    Source,
-    Stack,
-    Table,
     Unverifiable,
     assemble,
     assumed_chain,
@@ -33,10 +33,10 @@ from train.convert.readers.hdf5 import read_hdf5
 from train.convert.readers.keras_config import Description, describe, has_hard_gates
 from train.convert.readers.keras_weights import KERAS_1, legacy_parts, legacy_root, modern_parts
 
-_CLASSES = {Table: "Embedding", Stack: "LSTM", Dense: "Dense"}
+_CLASSES = {Embedding: "Embedding", LSTMStack: "LSTM", Linear: "Dense"}
 
 
-def read_keras(hdf5: bytes, config: str | bytes | None, version: str | None) -> Source:
+def read_keras(hdf5: bytes, config: str | bytes | None, version: str | None) -> ForeignModel:
     """Read an HDF5 file; a .keras archive keeps its `config` and Keras's `version` beside it."""
     contents = read_hdf5(hdf5)
     config = config or contents.groups[""].get("model_config", [None])[0]
@@ -74,9 +74,9 @@ def read_keras(hdf5: bytes, config: str | bytes | None, version: str | None) -> 
     )
 
 
-def _source(chain: Sequence[Part], assumed: str | None) -> Source:
+def _source(chain: Sequence[Part], assumed: str | None) -> ForeignModel:
     weights = assemble(chain)
-    return Source(weights, "Keras", _cannot_run, assumed, reads_numbers=reads_numbers(chain))
+    return ForeignModel(weights, "Keras", _cannot_run, assumed, reads_numbers=reads_numbers(chain))
 
 
 def _check_agreement(parts: Sequence[Part], description: Description) -> None:
@@ -88,12 +88,12 @@ def _check_agreement(parts: Sequence[Part], description: Description) -> None:
             raise unsupported(options["name"], f"a {kind} out of its place")
         # Keras would allocate what the description asks for.
         match part:
-            case Table(rows=rows):
+            case Embedding(rows=rows):
                 agrees = rows.shape == (options["input_dim"], options["output_dim"])
-            case Stack(layers=layers):
+            case LSTMStack(layers=layers):
                 has_bias = bool(layers[0].bias.any())
-                agrees = part.writes == options["units"] and has_bias <= options["use_bias"]
-            case Dense(matrix=matrix, bias=bias):
+                agrees = part.output_width == options["units"] and has_bias <= options["use_bias"]
+            case Linear(matrix=matrix, bias=bias):
                 has_bias = bias is not None
                 agrees = (len(matrix), has_bias) == (options["units"], options["use_bias"])
         if not agrees:
@@ -105,7 +105,12 @@ def _cannot_run(tokens: Tokens) -> Floats:
 
 
 def _run(
-    description: Description, source: Source, slope: float, hdf5: bytes, suffix: str, tokens: Tokens
+    description: Description,
+    source: ForeignModel,
+    slope: float,
+    hdf5: bytes,
+    suffix: str,
+    tokens: Tokens,
 ) -> Floats:
     """Logits from Keras's own layers, filled by Keras's own loader.
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from train.convert.parts import (
-    Dense,
+    Embedding,
+    Linear,
+    LSTMStack,
     Part,
     Refusal,
-    Stack,
-    Table,
     check_no_attention,
     lstm_layer,
     numbers_in,
@@ -90,7 +90,7 @@ def modern_parts(contents: Contents, described: bool) -> tuple[list[Part], bool]
         is_table = not re.search("dense|time_distributed", owner)
         name = owner.removesuffix("/cell").removeprefix("_layer_checkpoint_dependencies/")
         parts.append(_part(name, arrays, is_table, numbered=not _BY_CLASS.match(owner)))
-    return sorted(parts, key=lambda part: (Table, Stack, Dense).index(type(part))), ordered
+    return sorted(parts, key=lambda part: (Embedding, LSTMStack, Linear).index(type(part))), ordered
 
 
 def _part(name: str, stored: Sequence[NDArray[Any]], is_table: bool, numbered: bool) -> Part:
@@ -100,9 +100,9 @@ def _part(name: str, stored: Sequence[NDArray[Any]], is_table: bool, numbered: b
     arrays = [array.astype(np.float32) for array in stored]
     match [array.ndim for array in arrays]:
         case [2] if is_table:
-            return Table(name, arrays[0])
+            return Embedding(name, arrays[0])
         case [2] | [2, 1]:
-            return Dense(name, arrays[0].T, arrays[1] if arrays[1:] else None)
+            return Linear(name, arrays[0].T, arrays[1] if arrays[1:] else None)
         case [2, 2, 1] if arrays[2].size == 8 * len(arrays[1]):
             raise Refusal(
                 f"{name!r} is a CuDNNLSTM. Load the weights into plain LSTM layers with "
@@ -111,7 +111,9 @@ def _part(name: str, stored: Sequence[NDArray[Any]], is_table: bool, numbered: b
         case [2, 2, 1, 2, 2, 1, *_]:  # three arrays for each gate
             raise Refusal(KERAS_1)
         case [2, 2] | [2, 2, _]:
-            return Stack(name, (lstm_layer(name, arrays[0].T, arrays[1].T, arrays[2:]),), numbered)
+            return LSTMStack(
+                name, (lstm_layer(name, arrays[0].T, arrays[1].T, arrays[2:]),), numbered
+            )
     raise unsupported(name or "vars", "neither an embedding, an LSTM nor a dense layer")
 
 

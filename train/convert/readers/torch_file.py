@@ -15,12 +15,12 @@ from runtime.model.alphabet import Tokens
 from runtime.model.weights import Floats, Layer
 from train import checkpoint
 from train.convert.parts import (
-    Dense,
+    Embedding,
+    ForeignModel,
+    Linear,
+    LSTMStack,
     Part,
     Refusal,
-    Source,
-    Stack,
-    Table,
     assemble,
     assumed_chain,
     check_no_attention,
@@ -39,7 +39,7 @@ _OLD_SIGNATURE = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # befo
 _SAVE_STATE = "Save torch.save(model.state_dict(), path), or a dict of that and plain values"
 
 
-def read_torch(data: bytes) -> Source:
+def read_torch(data: bytes) -> ForeignModel:
     stored = _load(data)
     if isinstance(stored, Mapping) and stored.get("format") == checkpoint.FORMAT:
         raise Refusal("it is a charlstm checkpoint already. Export it, or train on with --init")
@@ -50,7 +50,7 @@ def read_torch(data: bytes) -> Source:
     chain = in_running_order([*parts, *_bare_matrices(bare, parts)])
     run = partial(_run, chain, modules)
     said = assumed_chain(chain), vocabularies_in(stored)
-    return Source(assemble(chain), "PyTorch", run, *said, reads_numbers=reads_numbers(chain))
+    return ForeignModel(assemble(chain), "PyTorch", run, *said, reads_numbers=reads_numbers(chain))
 
 
 def _load(data: bytes) -> Any:
@@ -122,7 +122,7 @@ def _part(name: str, module: Module) -> Part:
     if "weight_hr_l0" in module:
         raise unsupported(name, "an LSTM with proj_size")
     if set(module) == {"weight", "bias"} and module["weight"].ndim == 2:
-        return Dense(name, module["weight"], module["bias"])
+        return Linear(name, module["weight"], module["bias"])
     left = dict(module)
     layers: list[Layer] = []
     for suffix in _layer_suffixes(module):
@@ -132,7 +132,7 @@ def _part(name: str, module: Module) -> Part:
     if left:
         key = f"{name}.{next(iter(left))}".lstrip(".")
         raise unsupported(key, "part of neither an embedding, an LSTM nor a linear layer")
-    return Stack(name, tuple(layers))
+    return LSTMStack(name, tuple(layers))
 
 
 def _layer_suffixes(module: Module) -> list[str]:
@@ -149,14 +149,14 @@ def _bare_matrices(bare: Mapping[str, Floats], others: Sequence[Part]) -> list[P
             raise unsupported(name, "neither an embedding, an LSTM nor a linear layer")
     # Code may use an embedding as the output layer too, but the file cannot show that.
     only_embedding = len(bare) == 1 and "emb" in next(iter(bare)).lower()
-    if only_embedding or len(bare) > 2 or any(isinstance(part, Dense) for part in others):
-        return [Table(name, matrix) for name, matrix in bare.items()]
+    if only_embedding or len(bare) > 2 or any(isinstance(part, Linear) for part in others):
+        return [Embedding(name, matrix) for name, matrix in bare.items()]
     matrices = list(bare.values())
     choices: list[list[Part]] = []
     refusal = None
     for output, matrix in bare.items():
-        tables = [Table(name, rows) for name, rows in bare.items() if name != output]
-        choice: list[Part] = [*tables, Dense(output, matrix, None)]
+        tables = [Embedding(name, rows) for name, rows in bare.items() if name != output]
+        choice: list[Part] = [*tables, Linear(output, matrix, None)]
         try:
             assemble(in_running_order([*others, *choice]))
             choices.append(choice)
@@ -179,18 +179,18 @@ def _run(chain: Sequence[Part], modules: Mapping[str, Module], tokens: Tokens) -
     values = torch.from_numpy(tokens).long()
     if reads_numbers(chain):
         values = values[..., None] / len(modules[chain[-1].name]["weight"])
-    elif isinstance(chain[0], Stack):
-        values = torch.nn.functional.one_hot(values, chain[0].reads).float()
+    elif isinstance(chain[0], LSTMStack):
+        values = torch.nn.functional.one_hot(values, chain[0].input_width).float()
     for part in chain:
         state = {name: torch.from_numpy(array) for name, array in modules[part.name].items()}
-        if isinstance(part, Table):
+        if isinstance(part, Embedding):
             values = state["weight"][values]
-        elif isinstance(part, Dense):
+        elif isinstance(part, Linear):
             values = torch.nn.functional.linear(values, state["weight"], state.get("bias"))
         else:
             if "weight_hh" in state:
                 state = {f"{name}_l0": tensor for name, tensor in state.items()}
-            shape = part.reads, part.writes, len(part.layers)
+            shape = part.input_width, part.output_width, len(part.layers)
             lstm = torch.nn.LSTM(*shape, "bias_hh_l0" in state, batch_first=True, device="meta")
             lstm.load_state_dict(state, assign=True)
             values = lstm(values)[0].detach()

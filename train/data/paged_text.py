@@ -9,7 +9,7 @@ _PAGE = 1024  # characters; UTF-8 varies in width, so each page's first byte is 
 _BYTES_IN_MEMORY = 1 << 25
 
 
-class Spool:
+class PagedText:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._offsets = array("q", [0])
@@ -48,7 +48,7 @@ class Spool:
         for page in pages:
             self._offsets.append(self._offsets[-1] + len(page))
 
-    def move_end(self, begin: int, target: "Spool") -> None:
+    def move_end(self, begin: int, target: "PagedText") -> None:
         """Cut this text at `begin`, and append what followed to `target`."""
         stride = _PAGE * _PAGE
         for position in range(begin, len(self), stride):
