@@ -47,10 +47,7 @@ def export_onnx(
         return sherpa.write(checkpoint, path, tokens, spec)
     path = write(checkpoint, output, spec, text, overwrite)
     if fused and precision == "int8":
-        notice(
-            "this file uses the com.microsoft ops DynamicQuantizeLSTM and MatMulIntegerToFloat, "
-            "so it needs ONNX Runtime on a CPU"
-        )
+        notice("this file uses the op DynamicQuantizeLSTM, so it needs ONNX Runtime on a CPU")
     return path
 
 

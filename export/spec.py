@@ -115,9 +115,7 @@ def fused_spec(precision: str | None = None, target: str | None = None) -> Expor
         raise InputError(f"--fused writes a form for CPUs, not for --target {target}. Give one")
     if precision not in (None, "float32", "int8"):
         raise InputError(f"--fused cannot have --precision {precision}. Choose float32 or int8")
-    # The int8 LSTM op rounds h on one scale for the whole batch, so rows would sway each other.
-    batch = 1 if precision == "int8" else None
-    return ExportSpec(".onnx", precision or "float32", batch=batch, fused=True)
+    return ExportSpec(".onnx", precision or "float32", fused=True)
 
 
 def more_precise_specs(spec: ExportSpec) -> Iterator[ExportSpec]:

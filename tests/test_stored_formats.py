@@ -16,7 +16,7 @@ from train import train
 from train.checkpoint import Checkpoint
 
 FIXTURES = Path(__file__).with_name("fixtures")
-RELEASES = sorted(path.parent.name for path in FIXTURES.glob("*/expected.json"))
+RELEASES = sorted(path.parent.name for path in FIXTURES.glob("*/checkpoint.pt"))
 MODELS = [
     (path.parent.name, path.name, engine)
     for engine, (suffix, _) in ENGINES.items()
@@ -31,16 +31,16 @@ def expected_of(release):
 def scores_of(release, name, g):
     """Release 0.1.0 gave each unknown character the probability of all of them."""
     expected, known = expected_of(release), g.vocabulary[:-1]
-    share = math.log(1_112_064 - len(known)) if release == "0.1.0" else 0
+    share = math.log(1_112_064 - len(known)) if release.startswith("0.1.0") else 0
     text = expected["prompt"] + expected["text"]
     return np.array(expected["scores"][name]) - [share * (c not in known) for c in text]
 
 
 def test_no_stored_file_is_lost():
     assert "0.1.0" in RELEASES
-    for release in RELEASES:
+    for release in [*RELEASES, "0.1.0-fused"]:
         found = {name for owner, name, _ in MODELS if owner == release}
-        assert found | {"checkpoint.pt"} == set(expected_of(release)["scores"])
+        assert found == set(expected_of(release)["scores"]) - {"checkpoint.pt"}
 
 
 @pytest.mark.parametrize(("release", "name", "engine"), MODELS)
@@ -53,6 +53,15 @@ def test_a_model_scores_as_it_did(release, name, engine):
     # and a score is the difference of two.
     scores = g.score(expected["prompt"] + expected["text"])
     np.testing.assert_allclose(scores, scores_of(release, name, g), atol=2 * tolerance, rtol=0)
+
+
+def test_a_fused_file_of_one_row_takes_batches():
+    """Release 0.1.0 exported it from its checkpoint. It also holds a generation loop, unused."""
+    g, texts = Generator(FIXTURES / "0.1.0-fused" / "int8.onnx"), ["the cat sees", "a hen has"]
+    assert g.manifest.batch == 1
+    for text, scores in zip(texts, g.score_many(texts), strict=True):
+        np.testing.assert_allclose(scores, g.score(text), atol=1e-6)
+    assert g.generate_many(texts, 20, seed=1)[1] == g.generate(texts[1], 20, seed=1)
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -102,7 +102,7 @@ def test_a_bad_checkpoint_gets_one_line_and_costs_nothing(checkpoint, capsys, na
         ("onnx", ["-o", "{checkpoint}/inside.onnx"], "cannot write"),
         ("onnx", ["--target=micro"], "export .tflite"),
         ("tflite", ["--precision=int4", "--activations=int8"], "needs --precision int8"),
-        ("native", ["--text", "{checkpoint}"], "--encoding"),
+        ("native", ["--text", "{checkpoint}"], "is not text"),
     ],
 )
 def test_a_mistake_gets_one_line(checkpoint, capsys, name, arguments, cause):

@@ -1,7 +1,13 @@
 """Many steps a call, with one LSTM op a layer.
 
+The int8 op quantizes its input and h over the range that they have in the whole batch, so rows
+would affect each other. To fix that range, the table and each layer get two more units, which no
+weight reads and which always hold the lowest and the highest possible value.
+
 Shapes: T steps, B rows, W a layer's width, X the width of its input.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,65 +16,79 @@ from export.spec import ExportSpec
 from runtime.model.manifest import Manifest
 from runtime.model.packed import UNIT, Dense, Packed
 from runtime.model.ports import INPUTS
-from runtime.model.weights import GATES, reorder_gates
+from runtime.model.weights import GATES
 
 _ONNX_GATES = "iofg"
 _EXTENSION = "com.microsoft"
 
-# The int8 op rounds its input on a grid that spans the values of the whole call, so a score would
-# depend on the text after it. Two more columns, which no weight reads, hold the ends of the plain
-# step's grid. They lie a little beyond, since an engine's tanh may pass 1 by a last bit.
-_GRID_ENDS = np.array([-128, 127], np.float32) / UNIT * (1 + 2**-16)
+# ONNX Runtime's tanh and sigmoid overshoot 1 in their last bits. They peak at these inputs, on
+# CPUs with fused multiply-add, so no other unit's h can exceed that of the two pinned ones.
+_TANH_PEAK, _SIGMOID_PEAK = 8.475540161132812, 17.482065200805664
+_PINNED_BIAS = {"i": 0, "o": _SIGMOID_PEAK, "f": 100, "g": 0}  # c never changes
 
 
 def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
-    b = OnnxBuilder()
-    b.outputs(*_read(b, packed))
-    return to_file(b, manifest, [_EXTENSION] * (spec.precision == "int8"))
-
-
-def _read(b: OnnxBuilder, packed: Packed) -> tuple[str, str, str]:
-    """Every step's logits, and the last h and c."""
-    first, second = b.constant([0], np.int64), b.constant([1], np.int64)
-    token, all_h, all_c = INPUTS
-    x = b.lookup(token, packed)
-    h_next, c_next = [], []
+    b, (token, all_h, all_c) = OnnxBuilder(), INPUTS
+    is_int8 = spec.precision == "int8"
+    x = b.lookup(token, _with_pinned_columns(packed) if is_int8 else packed)
     states = zip(b.split(all_h, packed.widths), b.split(all_c, packed.widths), strict=True)
-    for layer, state in zip(packed.layers, states, strict=True):
-        # The op's states and its output have an axis for the direction.
-        y, h, c = _lstm(b, layer, x, *(b.op("Unsqueeze", part, first) for part in state))
-        x = b.op("Squeeze", y, second)
-        h_next.append(b.op("Squeeze", h, first))
-        c_next.append(b.op("Squeeze", c, first))
-    return _logits(b, x, packed.output), b.concat(h_next), b.concat(c_next)
-
-
-def _lstm(b: OnnxBuilder, layer: Dense, x: str, h: str, c: str) -> list[str]:
-    """x [T, B, X], h and c [1, B, W] to every step's h [T, 1, B, W], and the last h and c."""
-    width = len(layer.bias) // 4
-    below = layer.values.shape[1] - width
-    order = reorder_gates(np.arange(4 * width, dtype=np.float32), GATES, _ONNX_GATES).astype("i4")
-    biases = b.constant([np.pad(layer.bias[order], (0, 4 * width))])
-    if layer.bits == 32:
-        matrices = [b.constant([part]) for part in np.hsplit(layer.values[order], [below])]
-        return b.node("LSTM", [x, *matrices, biases, "", h, c], 3, hidden_size=width)
-
-    # The engine rearranges the loop's matrix as it loads, so the file holds it only once.
-    joined = b.op("Gather", b.constant(layer.values), b.constant([order]))
-    joined = b.op("Transpose", joined, perm=[0, 2, 1])
-    from_below, recurrent = b.node(
-        "Split", [joined, b.constant([below, width], np.int64)], 2, axis=1
+    ends = []
+    for layer, width, state in zip(packed.layers, packed.widths, states, strict=True):
+        # The op's results have an axis for the direction.
+        y, *end = (_int8_lstm if is_int8 else _float_lstm)(b, layer, width, x, *state)
+        x = b.op("Squeeze", y, b.constant([1], np.int64))
+        ends.append(end)
+    h, c = (
+        b.op("Squeeze", b.op("Concat", *parts, axis=2), b.constant([0], np.int64))
+        for parts in zip(*ends, strict=True)
     )
-    more = len(_GRID_ENDS)
-    from_below = b.op("Pad", from_below, b.constant([0, 0, 0, 0, more, 0], np.int64))
-    x = b.op("Pad", x, b.constant([0, 0, 0, 0, 0, more], np.int64))
-    x = b.op("Add", x, b.constant(np.pad(_GRID_ENDS, (below, 0)), np.float32))
-    grid = b.constant([layer.scale[order]]), b.constant(np.zeros((1, 4 * width), np.int8))
-    inputs = [x, from_below, recurrent, biases, "", h, c, "", *grid, *grid]
-    return b.node("DynamicQuantizeLSTM", inputs, 3, domain=_EXTENSION, hidden_size=width)
+    output, bias = packed.output, b.constant(packed.output.bias)
+    if is_int8:
+        logits = b.product(x, replace(output, values=np.pad(output.values, [(0, 0), (0, 2)])), bias)
+    else:  # `product` uses Gemm, which takes no third axis
+        logits = b.op("Add", b.op("MatMul", x, b.constant(output.values.T)), bias)
+    b.outputs(logits, h, c)
+    return to_file(b, manifest, [_EXTENSION] * is_int8)
 
 
-def _logits(b: OnnxBuilder, x: str, output: Dense) -> str:
-    if output.bits == 32:  # `dense` uses Gemm, which takes no third axis
-        return b.op("Add", b.op("MatMul", x, b.constant(output.values.T)), b.constant(output.bias))
-    return b.dense(x, output, ["logits"])[0]
+def _with_pinned_columns(packed: Packed) -> Packed:
+    ends = np.tile(np.array([-128, 127], np.int8), (len(packed.table), 1))
+    scale = np.pad(packed.table_scale, (0, 2), constant_values=1 / UNIT)
+    return replace(packed, table=np.hstack([packed.table, ends]), table_scale=scale)
+
+
+def _gate_rows(width: int) -> np.ndarray:
+    """A layer's row numbers [4, W], in ONNX's order of gates."""
+    return np.arange(4 * width).reshape(4, width)[list(map(GATES.index, _ONNX_GATES))]
+
+
+def _float_lstm(b: OnnxBuilder, layer: Dense, width: int, x: str, h: str, c: str) -> list[str]:
+    """x [T, B, X], h and c [B, W] to every step's h [T, 1, B, W], and the last h and c."""
+    rows = _gate_rows(width).ravel()
+    matrices = [b.constant([part]) for part in np.hsplit(layer.values[rows], [-width])]
+    biases = b.constant([np.pad(layer.bias[rows], (0, 4 * width))])
+    h, c = (b.op("Unsqueeze", part, b.constant([0], np.int64)) for part in (h, c))
+    return b.node("LSTM", [x, *matrices, biases, "", h, c], 3, hidden_size=width)
+
+
+def _int8_lstm(b: OnnxBuilder, layer: Dense, width: int, x: str, h: str, c: str) -> list[str]:
+    """As `_float_lstm`, but x and every step's h end in the two pinned units."""
+    rows, padded = _gate_rows(width), width + 2
+    matrices = [
+        b.constant([np.pad(part, [(0, 0), (0, 2), (0, 2)]).reshape(4 * padded, -1).T])
+        for part in np.dsplit(layer.values[rows], [-width])
+    ]
+    bias = np.hstack([layer.bias[rows], [[_PINNED_BIAS[gate]] * 2 for gate in _ONNX_GATES]])
+    biases = b.constant([np.pad(bias.ravel(), (0, 4 * padded))], np.float32)
+    scale = b.constant([np.pad(layer.scale[rows], [(0, 0), (0, 2)], "edge").ravel()])
+    qparams = scale, b.constant(np.zeros((1, 4 * padded), np.int8))
+
+    # The engine computes the pinned h, so that the first step has the very bits of the later ones.
+    pinned_c = b.constant([[np.pad([-_TANH_PEAK, _TANH_PEAK], (width, 0))]], np.float32)
+    gate = b.op("Sigmoid", b.constant(_SIGMOID_PEAK, np.float32))
+    pinned_h, pads = b.op("Mul", gate, b.tanh(pinned_c)), b.constant([0, 0, 0, 2], np.int64)
+    h, c = b.op("Add", b.op("Pad", h, pads), pinned_h), b.op("Add", b.op("Pad", c, pads), pinned_c)
+    inputs = [x, *matrices, biases, "", h, c, "", *qparams, *qparams]
+    y, *end = b.node("DynamicQuantizeLSTM", inputs, 3, domain=_EXTENSION, hidden_size=padded)
+    bounds = [b.constant([value], np.int64) for value in (0, width, 2)]
+    return [y, *(b.op("Slice", part, *bounds) for part in end)]

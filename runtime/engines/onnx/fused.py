@@ -26,6 +26,7 @@ class FusedEngine(OnnxEngine):
     def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
         if self.manifest.batch is None or len(h) == 1:
             return self._feed_batch(tokens, h, c, all_logits)
+        # Release 0.1.0 fixed its int8 files at one row.
         logits, all_h, all_c = zip(
             *(self._feed_batch(tokens[:, [i]], h[[i]], c[[i]], all_logits) for i in range(len(h))),
             strict=True,

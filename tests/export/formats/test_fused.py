@@ -1,23 +1,21 @@
 import functools
-from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from export.formats.candidate import Candidate
 from export.onnx import export_onnx, main
 from export.parity import check_parity
-from export.quantize.packing import pack
-from export.spec import ExportSpec, fused_spec
+from export.pipeline import candidates_for
+from export.spec import fused_spec
 from runtime import CharLSTMError, Generator
 from runtime.__main__ import main as runtime_main
-from runtime.decode.options import GenerationOptions
-from runtime.decode.sampler import Sampler
 from runtime.engines.base import Engine
-from runtime.model.manifest import BLANK_DIGEST
 from runtime.model.packed import PAIR_LIMIT
+from runtime.model.weights import GATES
 from train.checkpoint import Checkpoint
 
 SHAPES = {
@@ -75,37 +73,50 @@ def test_a_block_is_its_single_steps(generator, every):
         np.testing.assert_allclose(found, expected, 0, tolerance, strict=True)
 
 
-def test_an_int8_row_ignores_its_neighbours(fuse, checkpoint):
-    generator = Generator(fuse(checkpoint, "int8"))
-    tokens, h, c = random_block(generator)
-    together = generator.engine.feed(tokens, h, c, True)[0]
-    alone = generator.engine.feed(tokens[:, 1:2], h[1:2], c[1:2], True)[0]
-    np.testing.assert_array_equal(together[:, 1:2], alone)
+@pytest.fixture(scope="module")
+def saturated(untrained, precision):
+    """An engine whose output gates lie where sigmoid overshoots 1, and whose cells barely move."""
+    checkpoint, spec = Checkpoint.load(untrained((64, 40), gain=0.5)), fused_spec(precision)
+    for layer in checkpoint.weights.layers:
+        gates = dict(zip(GATES, layer.bias.reshape(4, -1), strict=True))
+        gates["i"][:], gates["f"][:], gates["o"][:] = -5, 17, 17.5
+    return next(candidates_for(checkpoint, spec, None)).load().engine
 
 
-def test_the_loop_is_the_sampler_and_the_plain_step(fuse, checkpoint):
-    generator = Generator(fuse(checkpoint, "int8"))
-    engine, alphabet = generator.engine, generator.manifest.alphabet
-    same_weights = pack(Checkpoint.load(checkpoint).weights, fused_spec("int8"))
-    manifest = replace(generator.manifest, fused=False, digest=BLANK_DIGEST)
-    plain = Candidate(same_weights, ExportSpec(".onnx", "int8"), manifest).load().engine
-    allowed = "".join(generator.vocabulary[2:8])
-    sampler = Sampler(alphabet, GenerationOptions(1, temperature=1.7, allowed=allowed))
-    block, h, c = random_block(generator)
-    state = engine.step(block[0], h, c)
-    draws = np.random.default_rng(1).random((100, 3))
-    draws[:2] = [[0], [np.nextafter(1, 0)]]
+def assert_rows_are_independent(engine, tokens, h, c):
+    """float32 products sum in another order for another batch size, so there the size stays."""
+    together = engine.feed(tokens, h, c, True)
+    for row in range(len(h)):
+        rows = [row] * (1 if engine.manifest.precision == "int8" else len(h))
+        alone = engine.feed(tokens[:, rows], h[rows], c[rows], True)
+        for found, expected in zip(together, alone, strict=True):
+            np.testing.assert_array_equal(found[..., row, :], expected[..., row % len(rows), :])
 
-    tokens, end = engine.generate(state, draws, sampler)
-    errors = []
-    for time, column in enumerate(tokens):
-        np.testing.assert_array_equal(column, sampler.pick(state[0], draws[time]))
-        expected = plain.advance(column, *state[1:])
-        _, state = engine.generate(state, draws[time : time + 1], sampler)
-        errors.append(np.abs(np.hstack(state) - np.hstack(expected)).max(1))
-    assert np.quantile(errors, 0.98) < 1e-4  # now and then a last bit moves an activation a step
-    np.testing.assert_array_equal(np.hstack(state), np.hstack(end))
-    assert alphabet.reset is None or (tokens == alphabet.reset).mean() > 0.04
+
+BLOCKS = {"seed": st.integers(0, 2**32), "steps": st.integers(1, 40), "rows": st.integers(2, 9)}
+
+
+@settings(max_examples=15)
+@given(**BLOCKS)
+def test_a_row_ignores_its_neighbours(generator, seed, steps, rows):
+    engine, random = generator.engine, np.random.default_rng(seed)
+    tokens = random.integers(engine.vocabulary_size, size=(steps, rows), dtype=np.int32)
+    if engine.reset is not None and engine.manifest.precision == "float32":
+        tokens[tokens == engine.reset] += 1  # a reset cuts the call, which changes sizes too
+    h, c = random.uniform(-1, 1, (2, rows, engine.state_size)) * random.random((rows, 1))
+    assert_rows_are_independent(engine, tokens, h.astype("f4"), c.astype("f4"))
+
+
+@settings(max_examples=40)
+@given(**BLOCKS)
+def test_a_row_ignores_neighbours_whose_h_overshoots_1(saturated, seed, steps, rows):
+    random, shape = np.random.default_rng(seed), (rows, saturated.state_size)
+    tokens = random.integers(saturated.vocabulary_size, size=(steps + 1, rows), dtype=np.int32)
+    c = (random.uniform(8.2, 9, shape) * random.choice([-1, 1], shape)).astype(np.float32)
+    c[0] /= 20
+    _, h, c = saturated.step(tokens[0], 0 * c, c)
+    assert np.abs(h).max() >= 1
+    assert_rows_are_independent(saturated, tokens[1:], h, c)
 
 
 @pytest.mark.parametrize("options", [{}, {"top_k": 3}, {"temperature": 0}])
@@ -129,27 +140,27 @@ def test_a_trained_model_scores_and_completes_as_the_plain_file(
 
 def test_a_stranger_needs_only_the_three_inputs(fuse, untrained, precision):
     session = onnxruntime.InferenceSession(fuse(untrained(**SHAPES["one-hot"]), precision))
-    batch = 1 if precision == "int8" else "batch"
     shapes = {port.name: port.shape for port in session.get_inputs()}
-    assert shapes == {"token": ["time", batch], "h": [batch, 16], "c": [batch, 16]}
+    assert shapes == {"token": ["time", "batch"], "h": ["batch", 16], "c": ["batch", 16]}
     zero = np.zeros((1, 16), np.float32)
     results = session.run(None, {"token": np.ones((5, 1), np.int32), "h": zero, "c": zero})
-    assert [result.shape for result in results[:3]] == [(5, 1, 30), (1, 16), (1, 16)]
+    assert [result.shape for result in results] == [(5, 1, 30), (1, 16), (1, 16)]
 
 
 def test_int8_matrices_are_stored_once_and_cannot_saturate(fuse, trained):
     stored = map(onnx.numpy_helper.to_array, onnx.load(fuse(trained, "int8")).graph.initializer)
-    matrices = [array for array in stored if array.dtype == np.int8 and len(array) == 4 * 64]
-    assert [matrix.shape for matrix in matrices] == [(256, 128)] * 2
-    for matrix in matrices:
-        assert np.abs(matrix[:, 1:].astype(int) + matrix[:, :-1]).max() <= PAIR_LIMIT
+    matrices = [array for array in stored if array.dtype == np.int8 and array.ndim == 3]
+    assert [matrix.shape for matrix in matrices] == [(1, 66, 4 * 66)] * 4
+    for (matrix,) in matrices:
+        assert np.abs(matrix[1:].astype(int) + matrix[:-1]).max() <= PAIR_LIMIT
 
 
 def test_the_command_names_the_engine_that_int8_needs(untrained, tmp_path, capsys, precision):
     path = tmp_path / "model.onnx"
     assert main([str(untrained()), "-o", str(path), "--fused", "--precision", precision]) == 0
     assert ("needs ONNX Runtime" in capsys.readouterr().err) == (precision == "int8")
-    assert len(onnx.load(path).opset_import) == 1 + (precision == "int8")
+    extensions = {node.op_type for node in onnx.load(path).graph.node if node.domain}
+    assert extensions == ({"DynamicQuantizeLSTM"} if precision == "int8" else set())
     assert Generator(path).manifest.fields()["fused"] is True
     with pytest.raises(CharLSTMError, match="without --fused"):
         Generator(path, device="gpu")
