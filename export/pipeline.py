@@ -34,6 +34,7 @@ class _Attempt:
     candidate: Candidate
     failures: list[str]
     share: float  # of the divergence allowed, on the worse text
+    too_large: bool
 
 
 def build(checkpoint: Checkpoint, spec: ExportSpec, text: str | None = None) -> bytes:
@@ -64,6 +65,8 @@ def passing_candidates(
             notice(
                 f"this model is sensitive to rounding, so its int8 {spec.suffix} file has finer "
                 "scales and computes in float32, which is slower"
+                + ". It exceeds the --size that the model was trained for"
+                * attempt.too_large
             )
     return [attempt.candidate for attempt in attempts]
 
@@ -79,12 +82,13 @@ def _best_attempts(
             tried[attempt.candidate.spec].append(attempt)
             if not attempt.failures and attempt.share <= _GOOD_ENOUGH:
                 del waiting[attempt.candidate.spec]
-    return [min(tried[spec], key=lambda a: (bool(a.failures), a.share)) for spec in specs]
+    return [min(t, key=lambda a: (bool(a.failures), a.too_large, a.share)) for t in tried.values()]
 
 
 def _attempts(
     checkpoint: Checkpoint, candidates: list[Candidate], judged: dict[str, Tokens]
 ) -> Iterator[_Attempt]:
+    size = checkpoint.training.get("settings", {}).get("options", {}).get("size") or np.inf
     files = [("", candidate.load()) for candidate in candidates]
     by_text = [judge_on(checkpoint, files, tokens, in_detail=False) for tokens in judged.values()]
     for candidate, (_, file), *verdicts in zip(candidates, files, *by_text, strict=True):
@@ -99,7 +103,10 @@ def _attempts(
         if not error <= tolerance:
             failures.append(f"{file.engine.description} does not repeat its own answers")
         worst = max(verdict.long_run.divergence for verdict in verdicts if verdict.long_run)
-        yield _Attempt(candidate, failures, worst / DIVERGENCE_LIMITS[precision_of(file.manifest)])
+        share = worst / DIVERGENCE_LIMITS[precision_of(file.manifest)]
+        # Training leaves room for every other int8 file.
+        too_large = candidate.has_block_scales and len(candidate.to_bytes()) > size
+        yield _Attempt(candidate, failures, share, too_large)
 
 
 def _fused_error(engine: Engine) -> float:
