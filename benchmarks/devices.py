@@ -18,6 +18,8 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from benchmarks.micro_engine import MicroEngine
+from benchmarks.provider_rules import refused
 from export.parity import LENGTH
 from export.samples import read_sample
 from export.targets.micro.vela import Npu, compile_for
@@ -96,8 +98,6 @@ def on_gpu(trial: Trial) -> Result:
 
 
 def by_rules(target: str, trial: Trial) -> Result:
-    from tests.export.test_targets import refused
-
     if ops := refused(trial.model, target):
         raise SystemExit(f"{target} would leave {', '.join(ops)} on the CPU")
     return trial.on_host(
@@ -133,8 +133,6 @@ def in_browser(trial: Trial) -> Result:
 
 
 def on_micro(trial: Trial) -> Result:
-    from tests.export.test_micro import MicroEngine
-
     _, change = trial.losses(Generator.from_engine(MicroEngine(trial.model)))
     return Result(trial.size, change, "not measured", "**emulated**: TFLite Micro's host build")
 

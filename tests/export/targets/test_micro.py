@@ -1,60 +1,24 @@
 """The target micro: its file on TFLite Micro's own interpreter, and its C sources."""
 
 import ctypes
-import re
 import subprocess
 
 import numpy as np
 import pytest
 
+from benchmarks.micro_engine import MicroEngine, defined
 from export.formats.tflite import arena
 from export.formats.tflite.flatbuffer import parse
 from export.tflite import export_tflite, main
 from export.verify.verdict import judge
 from runtime import Generator
-from runtime.engines.bound import BoundEngine, Port
 from runtime.model import known_answers
-from runtime.model.model_file import ModelFile
-from runtime.model.ports import INPUTS, OUTPUTS
 from train.checkpoint import Checkpoint
 
-micro = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 ACTIVATIONS = ["int8", "int16"]
-
-
-class MicroEngine(BoundEngine):
-    """TFLite Micro, in an arena of just the size that the file's header names."""
-
-    def __init__(self, path):
-        self.file = ModelFile.read(path)
-        self.arena_bytes = int(defined(path.with_suffix(".h"))["ARENA_BYTES"])
-        super().__init__(self.file.manifest, "TFLite Micro")
-
-    def bind(self, rows):
-        interpreter = micro.Interpreter.from_bytes(self.file.content, arena_size=self.arena_bytes)
-        inputs = [port_of(interpreter.get_input_details(index)) for index in range(3)]
-        outputs = [port_of(interpreter.get_output_details(index)) for index in range(3)]
-
-        def invoke():
-            for index, port in enumerate(inputs):
-                interpreter.set_input(port.array, index)
-            interpreter.invoke()
-            for index, port in enumerate(outputs):
-                port.array[:] = interpreter.get_output(index)
-
-        return dict(zip(INPUTS + OUTPUTS, inputs + outputs, strict=True)), invoke
-
-
-def port_of(details):
-    grid = details["quantization_parameters"]
-    array = np.zeros(details["shape"], details["dtype"])
-    return Port(array, *grid["scales"].tolist(), *grid["zero_points"].tolist())
-
-
-def defined(header):
-    return dict(re.findall(r"#define CHARLSTM_(\S+) (.*?)(?: /\*.*)?\n", header.read_text()))
 
 
 def contents(folder):
