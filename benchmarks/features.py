@@ -5,89 +5,86 @@ A job is (a call, the units of work in it). Units are characters, but for one st
 
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.stock_loops import ROUTES, Stock, StockLiteRT
+from benchmarks.stock_loops import Stock, StockEngine
 from runtime import Generator
-from runtime.engines.base import Engine
+from runtime.decode.options import GenerationOptions
+from runtime.decode.sampler import Sampler
 from runtime.engines.bound import BoundEngine
-from runtime.model.alphabet import Tokens
-from runtime.model.manifest import Manifest
-from runtime.model.reference import Step
-from runtime.model.weights import Floats
 
 Job = tuple[Callable[[], object], int]
 
+FEATURES = [
+    *("generate", "generate 20", "top-k", "top-p", "stream", "score", "score 20", "feed"),
+    *("64 texts", "feed_many", "step", "complete", "bare call"),
+]
+
 _TYPED = "To be or n"
-_CALLS = 100  # in a row, where one call is too short to time
+_ROWS, _TOP_K, _TOP_P = 64, 10, 0.9
 
 
-def _repeated(call: Callable[[], object]) -> Job:
-    return lambda: [call() for _ in range(_CALLS)], _CALLS
+def _repeated(call: Callable[[], object], times: int = 100, units: int = 1) -> Job:
+    """Several calls in a row, where one is too short to time."""
+
+    def repeat() -> None:
+        for _ in range(times):
+            call()
+
+    return repeat, times * units
 
 
-def our_jobs(path: Path, text: str, threads: int) -> dict[str, Job]:
-    g, length = Generator(path, threads=threads), len(text)
-    start, prompts, steps = g.start(), [""] * 64, max(length // 64, 8)
+def our_jobs(g: Generator, text: str) -> dict[str, Job]:
+    start, length, steps = g.start(), len(text), max(len(text) // _ROWS, 8)
     typed, row = g.feed(start, _TYPED), (np.zeros(1, np.int32), start.h[None], start.c[None])
+    prompts, keys = [""] * _ROWS, list(text[:_ROWS])
+    states = g.feed_many([typed] * _ROWS, keys[::-1])
     jobs: dict[str, Job] = {
         "generate": (lambda: g.generate("", length, seed=0), length),
         "generate 20": (lambda: g.generate("", 20, seed=0), 20),
+        "top-k": (lambda: g.generate("", length, seed=0, top_k=_TOP_K), length),
+        "top-p": (lambda: g.generate("", length, seed=0, top_p=_TOP_P), length),
         "stream": (lambda: deque(g.stream("", length, seed=0), 0), length),
         "score": (lambda: g.score(text), length),
         "score 20": (lambda: g.score(text[:20]), 20),
         "feed": (lambda: g.feed(start, text), length),
-        "64 texts": (lambda: g.generate_many(prompts, steps, seed=0), 64 * steps),
+        "64 texts": (lambda: g.generate_many(prompts, steps, seed=0), _ROWS * steps),
+        "feed_many": _repeated(lambda: g.feed_many(states, keys), 4, _ROWS),
         "step": _repeated(lambda: g.step(*row)),
         "complete": (lambda: g.complete(state=typed), 1),
     }
     if isinstance(g.engine, BoundEngine):
         ports, invoke = g.engine.bind(1)
-        jobs["bare call"] = _repeated(lambda _alive=ports: invoke())
+        repeat, calls = _repeated(invoke)
+        jobs["bare call"] = lambda _alive=ports: repeat(), calls
     return jobs
 
 
-def stock_jobs(path: Path, manifest: Manifest, text: str, threads: int) -> dict[str, Job]:
-    stock = ROUTES[path.suffix](path, "".join(manifest.alphabet.characters), threads)
-    length, steps = len(text), max(len(text) // 64, 8)
-    step, row = stock.stepper(1), (stock.tokens(1), stock.zero(1))
-    searcher = Generator.from_engine(_StockEngine(stock, manifest))
+def stock_jobs(stock: Stock, text: str) -> dict[str, Job]:
+    length, steps = len(text), max(len(text) // _ROWS, 8)
+    plain, top_k, top_p = (
+        Sampler(stock.manifest.alphabet, GenerationOptions(length, **options))
+        for options in ({}, {"top_k": _TOP_K}, {"top_p": _TOP_P})
+    )
+    token, state, keys = np.zeros(1, np.int32), stock.feed(_TYPED), list(text[:_ROWS])
+    states = [after for _, after in stock.feed_many([state[0]] * _ROWS, keys[::-1])]
+    if stock.file.takes_sequences:
+        stock.feed(text)  # binds this text's block lengths before the clock starts
+    searcher = Generator.from_engine(StockEngine(stock))
     typed = searcher.feed(searcher.start(), _TYPED)
-    jobs: dict[str, Job] = {
-        "generate": (lambda: stock.generate(length), length),
-        "generate 20": (lambda: stock.generate(20), 20),
-        "stream": (lambda: stock.generate(length), length),
+    return {
+        "generate": (lambda: stock.generate(length, plain), length),
+        "generate 20": (lambda: stock.generate(20, plain), 20),
+        "top-k": (lambda: stock.generate(length, top_k), length),
+        "top-p": (lambda: stock.generate(length, top_p), length),
+        "stream": (lambda: stock.generate(length, plain), length),
         "score": (lambda: stock.score(text), length),
         "score 20": (lambda: stock.score(text[:20]), 20),
         "feed": (lambda: stock.feed(text), length),
-        "64 texts": (lambda: stock.generate_many(64, steps), 64 * steps),
-        "step": _repeated(lambda: step(*row)),
+        "64 texts": (lambda: stock.generate_many(_ROWS, steps, plain), _ROWS * steps),
+        "feed_many": _repeated(lambda: stock.feed_many(states, keys), 4, _ROWS),
+        "step": _repeated(lambda: stock.step(token, state)),
         "complete": (lambda: searcher.complete(state=typed), 1),
+        "bare call": _repeated(stock.file.buffers(1).invoke),
     }
-    is_litert = isinstance(stock, StockLiteRT)
-    jobs["bare call"] = _repeated(stock.interpreter(1).invoke) if is_litert else jobs["step"]
-    return jobs
-
-
-class _StockEngine(Engine):
-    """The stock routes have no beam search, so they borrow ours."""
-
-    def __init__(self, stock: Stock, manifest: Manifest) -> None:
-        super().__init__(manifest, "stock")
-        self._stock, self._depth = stock, len(manifest.widths)
-
-    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
-        rows, stock = len(tokens), self._stock
-        fed, by_layer = stock.tokens(rows), np.array([h, c]).reshape(2, rows, self._depth, -1)
-        fed.flat = tokens
-        if isinstance(stock, StockLiteRT):
-            logits, state = stock.stepper(rows)(
-                fed, by_layer.transpose(1, 2, 0, 3).reshape(rows, -1)
-            )
-            after = state.reshape(rows, self._depth, 2, -1).transpose(2, 0, 1, 3)
-        else:
-            logits, state = stock.stepper(rows)(fed, by_layer.transpose(0, 2, 1, 3))
-            after = np.array(state).transpose(0, 2, 1, 3)
-        return logits, *after.reshape(2, rows, -1)

@@ -1,7 +1,9 @@
 """The models that are timed, and their files: ours and the stock routes'."""
 
+import hashlib
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from export.spec import choose_spec, fused_spec
 from runtime.model.alphabet import Alphabet
 from runtime.model.weights import Layer, Weights
 from train.checkpoint import Checkpoint
+
+PROJECT = Path(__file__).resolve().parents[1]
 
 # name: widths, and the characters where they are not the default model's
 SHAPES = {"default": None, "1x64": ((64,), 0), "3x768": ((768,) * 3, 0), "5387": ((256, 256), 5387)}
@@ -57,20 +61,35 @@ def checkpoint_of(name: str, default: Path, folder: Path) -> Path:
     return path
 
 
-def build_files(checkpoint: Path, folder: Path) -> dict[str, tuple[Path, float]]:
-    """Each route's file and the seconds that its export took. Files in `folder` are reused."""
-    loaded = Checkpoint.load(checkpoint)
-    builders: dict[str, tuple[str, Callable[[Path], object]]] = {
-        **{n: (r.suffix, partial(write, checkpoint, spec=r, text=None)) for n, r in OURS.items()},
-        **{n: (suffix, partial(build, loaded.weights)) for n, (suffix, build) in STOCK.items()},
-    }
-    files = {}
-    for name, (suffix, build) in builders.items():
-        path = folder / f"{loaded.model_id[:8]} {name.lstrip('.')}{suffix}"
-        seconds = path.with_name(f"{path.name}.seconds")
-        if not seconds.exists():
+def build_files(
+    checkpoint: Path, routes: Iterable[str], folder: Path
+) -> dict[str, tuple[Path, float]]:
+    """Each route's file and the seconds that its export took.
+
+    A file in `folder` is reused if it is this model's, and the code that wrote it is unchanged.
+    """
+    loaded, files = Checkpoint.load(checkpoint), {}
+    our_code = _fingerprint("export/**/*.py", "runtime/model/*.py")
+    stock_code = _fingerprint("benchmarks/stock_files.py")
+    for route in routes:
+        build: Callable[[Path], object]
+        if route in STOCK:
+            suffix, convert = STOCK[route]
+            build, code = partial(convert, loaded.weights), stock_code
+        else:
+            suffix, code = OURS[route].suffix, our_code
+            build = partial(write, checkpoint, spec=OURS[route], text=None)
+        path = folder / f"{loaded.model_id[:8]} {route.lstrip('.')}{suffix}"
+        note = path.with_name(f"{path.name}.json")
+        if not (path.exists() and note.exists() and json.loads(note.read_text())["code"] == code):
+            note.unlink(missing_ok=True)
             begin = time.perf_counter()
             build(path)
-            seconds.write_text(str(time.perf_counter() - begin))
-        files[name] = path, float(seconds.read_text())
+            note.write_text(json.dumps({"code": code, "seconds": time.perf_counter() - begin}))
+        files[route] = path, json.loads(note.read_text())["seconds"]
     return files
+
+
+def _fingerprint(*sources: str) -> str:
+    paths = sorted(path for pattern in sources for path in PROJECT.glob(pattern))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()

@@ -8,8 +8,11 @@ import time
 from pathlib import Path
 
 _ENGINES = {".npz": "numba", ".tflite": "ai_edge_litert.interpreter", ".onnx": "onnxruntime"}
-_STOCK = """import pathlib, sys; from benchmarks.stock_loops import ROUTES
-path = pathlib.Path(sys.argv[1]); print(ROUTES[path.suffix](path, sys.argv[2]).generate(1))"""
+# It samples for itself, since importing our sampler would add to its wait.
+_STOCK = """import pathlib, random, sys, numpy; from benchmarks.stock_engines import STOCK_FILES
+path = pathlib.Path(sys.argv[1]); step = STOCK_FILES[path.suffix](path, int(sys.argv[2])).buffers(1)
+step.invoke(); odds = numpy.exp(step.logits[0]).cumsum()
+print(odds.searchsorted(random.random() * odds[-1]))"""
 # ru_maxrss would count the memory of the process that started this one.
 _PEAK = """import atexit, sys
 peak = lambda: open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
@@ -32,12 +35,11 @@ def _run(program: str, *arguments: object) -> tuple[float, float, float]:
     return first, time.perf_counter() - begin, int(log.split()[-1]) / 1000
 
 
-def cold_start(path: Path, stock_characters: str | None) -> dict[str, float]:
-    ours = stock_characters is None
-    arguments = (
-        (_OURS, "generate", path, "--length=1") if ours else (_STOCK, path, stock_characters)
-    )
-    firsts, _, peaks = zip(*(_run(*arguments) for _ in range(3)), strict=True)
+def cold_start(path: Path, stock_layers: int | None, runs: int) -> dict[str, float]:
+    """`stock_layers` is None for our own files."""
+    ours = stock_layers is None
+    arguments = (_OURS, "generate", path, "--length=1") if ours else (_STOCK, path, stock_layers)
+    firsts, _, peaks = zip(*(_run(*arguments) for _ in range(runs)), strict=True)
     engine_alone = _run(f"import numpy, {_ENGINES[path.suffix]}")[2]
     return {
         "first character, s": statistics.median(firsts),

@@ -4,20 +4,27 @@ from pathlib import Path
 
 Table = dict[str, dict[str, float]]  # by row, then by column
 
-_PEERS = {"native": "stock", ".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+MAIN_FEATURES = ["generate", "score", "64 texts"]
+
+_ENGINES = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}
+
+LEGEND = (
+    "In brackets: times as fast as the fastest stock route; then, for .tflite and .onnx, as the "
+    "stock route on the same engine (in float32, for a float32 file)."
+)
 
 
-def against_peers(times: Table) -> Table:
-    """The native engine against the fastest stock route; other files against their engine's own."""
-    stock = {route: row for route, row in times.items() if route.startswith("stock")}
-    ratios: Table = {}
-    for route, row in times.items():
-        form, precision, *_ = route.split()
-        if form in _PEERS:
-            kind = "float32" if precision == "float32" else "int8"
-            peers = [t for name, t in stock.items() if _PEERS[form] in name and kind in name]
-            ratios[route] = {f: min(peer[f] for peer in peers) / own for f, own in row.items()}
-    return ratios
+def speedups(times: Table, route: str, feature: str) -> list[float]:
+    """The ratios that LEGEND describes. Only our own files have any."""
+    if route.startswith(("stock", "limit")):
+        return []
+    stock = {name: row[feature] for name, row in times.items() if name.startswith("stock")}
+    peers = [list(stock)]
+    for suffix, engine in _ENGINES.items():
+        if suffix in route:
+            kind = f"{engine} float32" if "float32" in route else engine
+            peers.append([name for name in stock if kind in name])
+    return [min(stock[name] for name in names) / times[route][feature] for names in peers]
 
 
 def _figure(value: float | None) -> str:
@@ -26,10 +33,17 @@ def _figure(value: float | None) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 1 else 2}f}"
 
 
-def markdown(table: Table) -> str:
+def markdown(table: Table, with_speedups: bool = False) -> str:
+    def cell(route: str, column: str) -> str:
+        value = table[route].get(column)
+        ratios = speedups(table, route, column) if with_speedups and value else []
+        # Two decimals near 1, where rounding could hide that we are the slower.
+        shown = ", ".join(f"{ratio:.{2 if ratio < 2 else 1}f}x" for ratio in ratios)
+        return _figure(value) + (f" ({shown})" if shown else "")
+
     columns = list(dict.fromkeys(column for row in table.values() for column in row))
     lines = [["", *columns], ["---", *["--:"] * len(columns)]]
-    lines += [[name, *(_figure(row.get(c)) for c in columns)] for name, row in table.items()]
+    lines += [[route, *(cell(route, column) for column in columns)] for route in table]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -38,8 +52,7 @@ def plot(table: Table, path: Path) -> None:
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     table = {route: row for route, row in table.items() if not route.startswith("limit")}
-    features = ["generate", "score", "64 texts"]
-    for axes, feature in zip(figure.subplots(1, 3, sharey=True), features, strict=True):
+    for axes, feature in zip(figure.subplots(1, 3, sharey=True), MAIN_FEATURES, strict=True):
         colours = ["#a0a4ab" if route.startswith("stock") else "#2563eb" for route in table]
         bars = axes.barh(list(table), [row[feature] for row in table.values()], color=colours)
         axes.bar_label(bars, fmt=_figure, padding=2, fontsize=8)

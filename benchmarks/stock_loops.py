@@ -1,146 +1,127 @@
-"""The stock files in loops as tight as Python allows. Imports only the engine that runs."""
+"""The stock files in loops as tight as Python allows, with our sampler and our search.
 
-from collections.abc import Callable
+Unlike our library, the loops check no argument, normalize no text and build a sampler only once.
+"""
+
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from benchmarks.stock_engines import STOCK_FILES, Array
+from runtime.decode.sampler import Sampler, unchecked
+from runtime.engines.base import Engine
+from runtime.model.alphabet import Tokens
+from runtime.model.manifest import Manifest
+from runtime.model.reference import Step
+from runtime.model.weights import Floats
+
+BLOCK = 512  # characters that are read at once
 
 
 class Stock:
-    """A state is whatever the route's `step` gives back."""
+    """A state is an array [B, 2, L, W]. Texts begin with token 0, from a state of zeros."""
 
-    def __init__(self, characters: str) -> None:
-        self.characters = characters
-        self.token_of = {character: token for token, character in enumerate(characters)}
+    def __init__(self, path: Path, manifest: Manifest, threads: int = 1) -> None:
+        self.manifest, self._alphabet = manifest, manifest.alphabet
+        self.file = STOCK_FILES[path.suffix](path, len(manifest.widths), threads)
+        self._random = np.random.default_rng(0)
 
-    def zero(self, rows: int) -> Any:
-        raise NotImplementedError
+    def step(self, tokens: Tokens, state: Array | Sequence[Array]) -> tuple[Array, Array]:
+        tokens_in, logits, state_in, next_state, invoke, _, _ = self.file.buffers(len(tokens))
+        tokens_in[...], state_in[...] = tokens, state
+        invoke()
+        return logits.copy(), next_state.copy()
 
-    def stepper(self, rows: int) -> Callable[[Array, Any], tuple[Array, Any]]:
-        """(tokens, state) -> (logits [rows, V], state). Its tokens come from `tokens(rows)`."""
-        raise NotImplementedError
+    def feed_many(self, states: Sequence[Array], characters: Sequence[str]) -> list[tuple]:
+        """Each row's logits and state, after one character."""
+        return list(
+            zip(*self.step(self._alphabet.encode("".join(characters)), states), strict=True)
+        )
 
-    def tokens(self, rows: int) -> Array:
-        raise NotImplementedError
+    def generate(self, length: int, sampler: Sampler) -> str:
+        tokens, logits, _, _, invoke, state, next_state = buffers = self.file.buffers(1)
+        buffers.state.fill(0)
+        slot, row, pick, token, picked = tokens.data, logits[0], sampler.picker(), 0, []
+        with unchecked():
+            for draw in self._random.random(length).tolist():
+                slot[0] = token
+                invoke()
+                state[:] = next_state
+                token = pick(row, draw)
+                picked.append(token)
+        return self._alphabet.decode(picked)
 
-    def read(self, text: str, state: Any) -> tuple[Array, Any]:
-        """The logits [T, V] after each character."""
-        step, token = self.stepper(1), self.tokens(1)
-        logits = np.empty((len(text), len(self.characters)), np.float32)
-        for time, character in enumerate(text):
-            token[0] = self.token_of[character]
-            logits[time], state = step(token, state)
-        return logits, state
+    def generate_many(self, rows: int, length: int, sampler: Sampler) -> list[str]:
+        tokens, logits, _, _, invoke, state, next_state = buffers = self.file.buffers(rows)
+        buffers.state.fill(0)
+        tokens.fill(0)
+        picked = np.empty((length, rows), np.int32)
+        for time, draws in enumerate(self._random.random((length, rows))):
+            invoke()
+            state[:] = next_state
+            tokens[...] = picked[time] = sampler.pick(logits, draws)
+        written = self._alphabet.decode(picked)
+        return [written[row::rows] for row in range(rows)]
 
-    def generate(self, length: int, temperature: float = 0.8) -> str:
-        step, token, state = self.stepper(1), self.tokens(1), self.zero(1)
-        inverse_temperature, characters, text = np.float32(1 / temperature), self.characters, []
-        for draw in np.random.default_rng(0).random(length).tolist():
-            logits, state = step(token, state)
-            odds = np.exp(logits[0] * inverse_temperature).cumsum()
-            token[0] = picked = odds.searchsorted(draw * odds[-1])
-            text.append(characters[picked])
-        return "".join(text)
-
-    def generate_many(self, rows: int, length: int, temperature: float = 0.8) -> list[str]:
-        step, tokens, state = self.stepper(rows), self.tokens(rows), self.zero(rows)
-        inverse_temperature, picked = np.float32(1 / temperature), np.empty((rows, length), int)
-        for time, draws in enumerate(np.random.default_rng(0).random((length, rows, 1), "f4")):
-            logits, state = step(tokens, state)
-            odds = np.exp(logits * inverse_temperature).cumsum(1)
-            tokens.flat = picked[:, time] = (odds >= draws * odds[:, -1:]).argmax(1)
-        return ["".join(row) for row in np.array(list(self.characters))[picked].tolist()]
-
-    def feed(self, text: str) -> Any:
-        state = self.zero(1)
-        for begin in range(0, len(text), 512):
-            _, state = self.read(text[begin : begin + 512], state)
-        return state
+    def feed(self, text: str) -> Array:
+        """The state after the text."""
+        *_, (_, state) = self.read(self._alphabet.encode(text), all_logits=False)
+        return state.copy()
 
     def score(self, text: str) -> Array:
-        state, scores, fed = self.zero(1), [], "\n" + text[:-1]
-        for begin in range(0, len(text), 512):
-            logits, state = self.read(fed[begin : begin + 512], state)
-            targets = [self.token_of[character] for character in text[begin : begin + 512]]
+        tokens, scores = self._alphabet.encode(self._alphabet.characters[0] + text), []
+        for index, (logits, _) in enumerate(self.read(tokens[:-1], all_logits=True)):
+            targets = tokens[1 + index * BLOCK :][:BLOCK]
             scores.append(logits[np.arange(len(logits)), targets] - np.log(np.exp(logits).sum(1)))
         return np.concatenate(scores)
 
+    def read(self, tokens: Tokens, all_logits: bool) -> Iterator[tuple[Array, Array]]:
+        """Each block's logits [T, V] and the state after it. The next block may overwrite both."""
+        state: Array | int = 0
+        for begin in range(0, len(tokens), BLOCK):
+            block = tokens[begin : begin + BLOCK]
+            if self.file.takes_sequences:
+                buffers = self.file.buffers(1, len(block))
+                buffers.tokens[...], buffers.state[...] = block, state
+                buffers.invoke()
+                logits = buffers.logits
+            else:
+                buffers = self.file.buffers(1)
+                buffers.state[...] = state
+                logits = self._read_by_steps(block, all_logits)
+            yield logits, (state := buffers.next_state)
 
-class StockOnnx(Stock):
-    def __init__(self, path: Path, characters: str, threads: int = 1) -> None:
-        import onnxruntime
-
-        super().__init__(characters)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-
-    def zero(self, rows: int) -> list[Array]:
-        layers, _, width = self._session.get_inputs()[1].shape
-        return [np.zeros((layers, rows, width), np.float32)] * 2
-
-    def tokens(self, rows: int) -> Array:
-        return np.zeros((1, rows), np.int64)
-
-    def stepper(self, rows: int) -> Callable[[Array, Any], tuple[Array, Any]]:
-        run, names = self._session.run, ["logits", "h_next", "c_next"]
-
-        def step(tokens: Array, state: Any) -> tuple[Array, Any]:
-            logits, *state = run(names, {"tokens": tokens, "h": state[0], "c": state[1]})
-            return logits[0], state
-
-        return step
-
-    def read(self, text: str, state: Any) -> tuple[Array, Any]:
-        tokens = np.array([self.token_of[character] for character in text])[:, None]
-        logits, *state = self._session.run(None, {"tokens": tokens, "h": state[0], "c": state[1]})
-        return logits[:, 0], state
+    def _read_by_steps(self, block: Tokens, all_logits: bool) -> Array:
+        tokens, logits, _, _, invoke, state, next_state = self.file.buffers(1)
+        slot, row = tokens.data, logits[0]
+        kept = np.empty((len(block) if all_logits else 0, len(row)), np.float32)
+        for time, token in enumerate(block.tolist()):
+            slot[0] = token
+            invoke()
+            state[:] = next_state
+            if all_logits:
+                kept[time] = row
+        return kept
 
 
-class StockLiteRT(Stock):
-    def __init__(self, path: Path, characters: str, threads: int = 1) -> None:
-        super().__init__(characters)
-        self._path, self._threads = path, threads
-        self._interpreters: dict[int, Any] = {}
-        self._steppers: dict[int, Callable[[Array, Any], tuple[Array, Any]]] = {}
-        self._size = self.interpreter(1).get_input_details()[1]["shape"][1]
+class StockEngine(Engine):
+    """The stock routes have no beam search, so they borrow ours through this."""
 
-    def interpreter(self, rows: int) -> Any:
-        from ai_edge_litert.interpreter import Interpreter
+    def __init__(self, stock: Stock) -> None:
+        super().__init__(stock.manifest, "stock")
+        self._file = stock.file
 
-        if rows not in self._interpreters:
-            interpreter = Interpreter(str(self._path), num_threads=self._threads)
-            for detail in interpreter.get_input_details():
-                interpreter.resize_tensor_input(detail["index"], [rows, *detail["shape"][1:]])
-            interpreter.allocate_tensors()
-            self._interpreters[rows] = interpreter
-        return self._interpreters[rows]
-
-    def zero(self, rows: int) -> Array:
-        return np.zeros((rows, self._size), np.float32)
-
-    def tokens(self, rows: int) -> Array:
-        return np.zeros(rows, np.int32)
-
-    def stepper(self, rows: int) -> Callable[[Array, Any], tuple[Array, Any]]:
-        if rows not in self._steppers:
-            interpreter = self.interpreter(rows)
-            details = interpreter.get_input_details() + interpreter.get_output_details()
-            token_in, state_in, logits_out, state_out = (detail["index"] for detail in details)
-            put, invoke, get = interpreter.set_tensor, interpreter.invoke, interpreter.get_tensor
-
-            def step(tokens: Array, state: Array) -> tuple[Array, Array]:
-                put(token_in, tokens)
-                put(state_in, state)
-                invoke()
-                return get(logits_out), get(state_out)
-
-            self._steppers[rows] = step
-        return self._steppers[rows]
-
-
-ROUTES = {".onnx": StockOnnx, ".tflite": StockLiteRT}
+    def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
+        rows, file = len(tokens), self._file
+        size = rows if rows <= file.row_multiple else rows + -rows % file.row_multiple
+        tokens_in, logits, state, after, invoke, _, _ = file.buffers(size)
+        shape = rows, file.layers, -1
+        tokens_in[:rows], state[:rows, 0], state[:rows, 1] = (
+            tokens,
+            h.reshape(shape),
+            c.reshape(shape),
+        )
+        invoke()
+        h, c = after[:rows].swapaxes(0, 1).copy().reshape(2, rows, -1)
+        return logits[:rows].copy(), h, c

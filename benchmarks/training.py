@@ -49,9 +49,7 @@ def split_files(path: str) -> Iterator[tuple[Path, Path]]:
         yield files
 
 
-def peer_results(
-    path: str, limit: float, pause: float = PEER_SECONDS_BETWEEN_SCORES
-) -> Iterator[Result]:
+def peer_results(path: str, limit: float, pause: float) -> Iterator[Result]:
     training, held_out = split(path)
     alphabet = Alphabet.of(training + held_out)
     judge = ValidationSet(held_out, alphabet, len(held_out))
@@ -95,11 +93,12 @@ def precisions() -> dict[str, bool]:
 
 def race(path: str, target: float, limit: float) -> None:
     results: dict[str, Result] = {}
-    first: float = FIRST_BUDGET_SECONDS
+    first = min(FIRST_BUDGET_SECONDS, limit)
     for name, bf16 in precisions().items():
         results[name] = first_to_reach(our_results(path, first, limit, bf16), target)
         first = results[name][0]  # float32 is no faster
-    peer = results["Adam"] = first_to_reach(peer_results(path, limit), target)
+    pause = min(PEER_SECONDS_BETWEEN_SCORES, limit)
+    peer = results["Adam"] = first_to_reach(peer_results(path, limit, pause), target)
     rows = [["recipe", "seconds", "held-out loss", f"sooner at {target}"]]
     for name, (seconds, loss) in results.items():
         ratio = f"{'' if peer[1] <= target else 'over '}{peer[0] / seconds:.1f}x"
