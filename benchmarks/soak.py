@@ -77,7 +77,7 @@ def main(arguments: Arguments) -> int:
     runs = [
         (path, engine)
         for path in given.models
-        for engine, suffix in ENGINES.items()
+        for engine, (suffix, _) in ENGINES.items()
         if ModelFile.read(path).suffix == suffix
     ]
     runs.sort(key=lambda run: run[1] == "numpy")  # the slowest last
