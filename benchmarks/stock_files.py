@@ -42,7 +42,6 @@ def build_onnx(weights: Weights, path: Path, int8: bool) -> None:
 
     state = torch.zeros(len(weights.widths), 1, weights.widths[0])
     free = {name: {1: "batch"} for name in ("h", "c", "h_next", "c_next")}
-    logging.disable(logging.WARNING)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             _Fused(weights),
@@ -54,7 +53,9 @@ def build_onnx(weights: Weights, path: Path, int8: bool) -> None:
             dynamo=False,  # the newer exporter unrolls the LSTM, which cannot take a sequence
         )
         if int8:
+            logging.disable(logging.WARNING)
             quantize_dynamic(path, path)
+            logging.disable(logging.NOTSET)
 
 
 def build_tflite(weights: Weights, path: Path, int8: bool) -> None:
