@@ -6,13 +6,13 @@ import numba
 import numpy as np
 
 from benchmarks.features import Job
-from runtime.engines.native.intrinsics import BLOCK_ROWS, product_of_block
-from runtime.engines.native.memory import in_huge_pages
-from runtime.engines.native.tiles import HEADER_LINES, TILE
+from runtime.engines.native.product import HOST, tile_product
+from runtime.jit.structs import aligned_zeros
 from runtime.model.model_file import ModelFile
 from runtime.model.packed import Packed
 
 _PASSES, _LINES = 100, 96  # a tile of that many lines fits the first cache
+_ROWS, _TILE = 4, HOST.tiling.width
 
 
 @numba.njit
@@ -32,7 +32,7 @@ def _multiply(
     times: int, tile: np.ndarray, x: np.ndarray, offsets: np.ndarray, y: np.ndarray
 ) -> None:
     for turn in range(times):
-        product_of_block(tile, _LINES, 8, x, offsets, y, turn % 2, 0)
+        tile_product((tile, x[turn % 2], offsets, y), (_LINES, _TILE, _ROWS, _LINES, 8, 0, 0))
 
 
 def limit_jobs(native_int8: Path) -> dict[str, dict[str, Job]]:
@@ -40,17 +40,16 @@ def limit_jobs(native_int8: Path) -> dict[str, dict[str, Job]]:
     weights = sum(
         dense.values.size for dense in Packed.from_npz(ModelFile.read(native_int8)).matrices
     )
-    words, tile = in_huge_pages(
-        np.ones(weights // 4, np.int32),
-        np.ones((HEADER_LINES + _LINES) * TILE, np.int32),
-    )
-    rows = BLOCK_ROWS + 1
+    sizes = weights // 4, (HOST.tiling.header_rows + _LINES) * _TILE
+    words, tile = (aligned_zeros(4 * size, 1 << 21).view(np.int32) for size in sizes)
+    words[:] = tile[:] = 1
+    rows = _ROWS + 1
     operands = (
         np.ones((rows, 4 * _LINES), np.uint8),
         np.zeros(rows, np.int32),
-        np.zeros((rows, TILE), "f4"),
+        np.zeros((rows, _TILE), "f4"),
     )
-    times = _PASSES * weights // (4 * _LINES * TILE * BLOCK_ROWS)
+    times = _PASSES * weights // (4 * _LINES * _TILE * _ROWS)
     return {
         "limit: reading the int8 weights": {"generate": (lambda: _stream(words), _PASSES)},
         "limit: the int8 dot product's peak": {

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from runtime.arguments import checked_state, checked_step, each
-from runtime.decode.completion import BEAM, MAX_LENGTH, Boundary, Completion, search
+from runtime.decode.completion import BEAM, LONGEST_SUFFIX, MAX_LENGTH, Boundary, Completion
 from runtime.decode.decoding import Decoder
 from runtime.decode.options import GenerationKeywords, GenerationOptions, characters_of
 from runtime.decode.pieces import LONG_PIECE, Piece, join, own_scores
@@ -24,7 +24,7 @@ from runtime.limits import MAX_BATCH, check_whole
 from runtime.model.alphabet import Alphabet, checked_text, last_boundary, recut
 from runtime.model.manifest import Manifest
 from runtime.model.model_file import ModelFile
-from runtime.model.reference import LogProbs, StateBatch, Step, log_softmax
+from runtime.model.reference import LogProbs, StateBatch, Step
 from runtime.model.weights import Floats, Weights, model_id_of
 from runtime.state import State, states_of
 
@@ -182,12 +182,12 @@ class Generator:
         """The n likeliest non-empty suffixes up to a word's end, or to any of `boundary`."""
         check_whole("n", n, 1, MAX_BATCH)
         check_whole("beam", beam, 1, MAX_BATCH)
-        check_whole("max_length", max_length, 1, 4096)
+        check_whole("max_length", max_length, 1, LONGEST_SUFFIX)
         if boundary is None:
             ends = self._word_end
         else:
             ends = Boundary.of(self.manifest.alphabet, characters_of("boundary", boundary))
-        return search(self.engine, self._after(state, [prompt]), ends, n, max_length, max(beam, n))
+        return self.engine.complete(self._after(state, [prompt]), ends, n, max_length, max(beam, n))
 
     def step(self, tokens: ArrayLike, h: ArrayLike, c: ArrayLike) -> Step:
         """The raw step: tokens [B], h and c [B, S] to logits [B, V] and the next h and c."""
@@ -195,8 +195,12 @@ class Generator:
 
     @cached_property
     def _start(self) -> State:
-        logits, h, c = self.engine.start()
-        return State(h[0], c[0], log_softmax(logits)[0], self.manifest.model_id)
+        alphabet, zero = self.manifest.alphabet, np.zeros((1, self.manifest.state_size), np.float32)
+        log_probs, h, c = state = LogProbs(alphabet.uniform_log_probs[None]), zero, zero
+        if alphabet.start is not None:
+            tokens = np.array([[alphabet.start]], np.int32)
+            _, (log_probs, h, c) = self.engine.score(tokens, state, scoring=False)
+        return State(h[0], c[0], log_probs[0], self.manifest.model_id)
 
     @cached_property
     def _word_end(self) -> Boundary:

@@ -2,19 +2,20 @@
 
 import math
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from runtime.engines.base import Engine
 from runtime.errors import InputError
 from runtime.model.alphabet import Alphabet
-from runtime.model.reference import StateBatch, log_softmax
+from runtime.model.reference import StateBatch, StepFunction, log_softmax
 from runtime.model.weights import Floats
 
 MAX_LENGTH = 24
 BEAM = 12
+LONGEST_SUFFIX = 4096
 
 _INSIDE_WORDS = "'’\u200c\u200d"  # apostrophes, and the joiners of Persian and Indic spelling
 
@@ -24,13 +25,12 @@ class Completion(NamedTuple):
     log_probability: float
 
 
-@dataclass(frozen=True, eq=False)
-class Boundary:
+class Boundary(NamedTuple):
     """What each token does to a suffix. The arrays have one entry a token."""
 
-    ends: Floats  # 1 where a suffix ends before this character, else 0
+    ends: Floats  # 0 where a suffix ends before this character, else -inf
     extends: Floats  # 0 where a suffix may hold this character, else -inf
-    closes: list[bool]  # a suffix ends after this character
+    closes: NDArray[np.uint8]  # 1 where a suffix ends after this character
 
     @classmethod
     def of(cls, alphabet: Alphabet, characters: str | None) -> Self:
@@ -52,7 +52,9 @@ class Boundary:
         extends = np.where(ends, -np.inf, 0).astype(np.float32)
         if alphabet.unknown is not None:
             ends[alphabet.unknown], extends[alphabet.unknown] = False, -np.inf
-        return cls(ends.astype(np.float32), extends, closes)
+        return cls(
+            np.where(ends, 0, -np.inf).astype(np.float32), extends, np.array(closes, np.uint8)
+        )
 
 
 def _in_word(character: str) -> bool:
@@ -60,10 +62,15 @@ def _in_word(character: str) -> bool:
 
 
 def search(
-    engine: Engine, start: StateBatch, boundary: Boundary, n: int, max_length: int, beam: int
+    advance: StepFunction,
+    characters: Sequence[str],
+    start: StateBatch,
+    boundary: Boundary,
+    n: int,
+    max_length: int,
+    beam: int,
 ) -> list[Completion]:
     """A suffix's probability includes the boundary after it, unless it closes or hits the cap."""
-    characters = engine.manifest.alphabet.characters
     log_probs, h, c = start
     suffixes, scores = [""], np.zeros(1, np.float32)
     best: list[Completion] = []
@@ -93,9 +100,9 @@ def search(
 
         prefix_scores, rows, tokens, suffixes = map(list, zip(*live, strict=True))
         scores = np.array(prefix_scores, np.float32)
-        logits, h, c = engine.advance(np.array(tokens, np.int32), h[rows], c[rows])
+        logits, h, c = advance(np.array(tokens, np.int32), h[rows], c[rows])
         log_probs = log_softmax(logits)
-        ending = (np.exp(log_probs) @ boundary.ends).tolist()
+        ending = np.exp(log_probs + boundary.ends).sum(1).tolist()
         floor = keep(
             [
                 Completion(suffix, score + min(0.0, math.log(chance)))

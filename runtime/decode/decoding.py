@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from runtime.arguments import as_array
-from runtime.decode.draws import draws_at, keys_of
+from runtime.decode.draws import keys_of
 from runtime.decode.options import GenerationOptions
 from runtime.decode.sampler import Sampler
 from runtime.engines.base import Engine
@@ -42,8 +42,8 @@ class Decoder:
             if self._looks_back:
                 logits, h, c = state
                 state = np.array(list(map(self._adjust, rows, log_softmax(logits)))), h, c
-            draws = draws_at(keys, done - steps, done)
-            tokens, state = self._engine.generate(state, draws, self._sampler)
+            positions = range(done - steps, done)
+            tokens, state = self._engine.generate(state, keys, positions, self._sampler)
 
             written = self._alphabet.decode(tokens)
             for place, row in enumerate(rows):

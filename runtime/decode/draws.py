@@ -7,6 +7,7 @@ seeding one of NumPy's generators, and a seed means the same in every release of
 import os
 from collections.abc import Iterable
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,8 @@ from numpy.typing import NDArray
 Draws = NDArray[np.float64]  # in [0, 1)
 Keys = NDArray[np.uint64]  # one for each stream of draws
 
-_STRIDE, _FIRST, _SECOND, _BY_30, _BY_27, _BY_31, _BY_11 = (
-    np.array(constant, np.uint64)
-    for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 30, 27, 31, 11)
+_STRIDE, _FIRST, _SECOND, _BY_30, _BY_27, _BY_31, _BY_11 = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 30, 27, 31, 11)
 )
 
 
@@ -26,9 +26,15 @@ def keys_of(seed: int | None, repetitions: Iterable[int]) -> Keys:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def draws_at(keys: Keys, begin: int, end: int) -> Draws:
-    """[end - begin, len(keys)]"""
-    bits = np.arange(begin + 1, end + 1, dtype=np.uint64)[:, None] * _STRIDE + keys
+def split_mix(key: Any, count: Any) -> Any:
+    """The 64 bits of a stream's draw number `count`, from 1. For uint64 arrays, or compiled."""
+    bits = count * _STRIDE + key
     bits = (bits ^ bits >> _BY_30) * _FIRST
     bits = (bits ^ bits >> _BY_27) * _SECOND
-    return ((bits ^ bits >> _BY_31) >> _BY_11) * 2.0**-53
+    return bits ^ bits >> _BY_31
+
+
+def draws_at(keys: Keys, positions: range) -> Draws:
+    """[len(positions), len(keys)]"""
+    counts = np.arange(positions.start + 1, positions.stop + 1, dtype=np.uint64)
+    return (split_mix(keys, counts[:, None]) >> _BY_11) * 2.0**-53

@@ -10,6 +10,8 @@ from runtime.limits import MAX_LENGTH, check_range, check_whole, is_whole
 from runtime.model.alphabet import normalize
 from runtime.model.weights import Floats
 
+MAX_TEMPERATURE = 1_000_000
+
 # (the text generated so far, the next character's log-probabilities) -> logits to draw from
 Constraint = Callable[[str, Floats], Floats]
 
@@ -48,7 +50,7 @@ class GenerationOptions:
     def __post_init__(self) -> None:
         check_whole("length", self.length, 0, MAX_LENGTH)
         check_whole("repetition_window", self.repetition_window, 1, MAX_LENGTH)
-        check_range("temperature", self.temperature, 0, 1_000_000)
+        check_range("temperature", self.temperature, 0, MAX_TEMPERATURE)
         check_range("repetition_penalty", self.repetition_penalty, 0.001, 1_000_000)
         if self.top_k is not None:
             check_whole("top_k", self.top_k, 1, MAX_LENGTH)

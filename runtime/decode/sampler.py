@@ -13,7 +13,7 @@ from runtime.errors import InputError
 from runtime.model.alphabet import Alphabet, Tokens
 from runtime.model.weights import Floats
 
-_GREEDY_BELOW = 1e-6  # colder than this, scaled logits could overflow
+GREEDY_BELOW = 1e-6  # colder than this, scaled logits could overflow
 _GROUPED_ABOVE, _GROUP = 600, 64  # running sums are slow, so a large vocabulary takes two
 _LEAST_TOTAL = 1e-20  # of plain odds; below it, too many of them have underflowed
 _add, _multiply, _exp, _running_sum = np.add, np.multiply, np.exp, np.add.accumulate
@@ -24,9 +24,13 @@ unchecked = partial(np.errstate, all="ignore")  # plain odds may overflow; their
 class Sampler:
     def __init__(self, alphabet: Alphabet, options: GenerationOptions) -> None:
         self.mask = _mask(alphabet, options)  # added to the logits: 0, or -inf where banned
-        self.greedy = options.temperature < _GREEDY_BELOW
-        self.inverse_temperature = np.float32(0 if self.greedy else 1 / options.temperature)
+        self.greedy = options.temperature < GREEDY_BELOW
+        # Logits are multiplied by the inverse of the temperature.
+        self._scale = np.float32(0) if self.greedy else 1 / np.float32(options.temperature)
         self._top_k, self._top_p, self._min_p = options.top_k, options.top_p, options.min_p
+        # The same options, as the compiled sampler takes them.
+        self.numbers = np.array([self._scale, self._top_p or 1, self._min_p or 0], np.float32)
+        self.top_k = int(min(self._top_k or 0, len(alphabet)))
         self.truncates = not self.greedy and bool(self._top_k or self._top_p or self._min_p)
 
     def pick(self, logits: Floats, draws: Draws) -> Tokens:
@@ -39,25 +43,21 @@ class Sampler:
             if self.truncates:
                 sums = self._relative_odds(logits).cumsum(-1)
             else:
-                sums = np.exp(logits * self.inverse_temperature + self.mask).cumsum(-1)
+                sums = np.exp(logits * self._scale + self.mask).cumsum(-1)
                 if not (sound := (sums[:, -1] > _LEAST_TOTAL) & (sums[:, -1] < inf)).all():
                     sums[~sound] = self._relative_odds(logits[~sound]).cumsum(-1)
         return (sums > (draws * sums[:, -1])[:, None]).argmax(-1).astype(np.int32)
 
     def picker(self) -> Callable[[Floats, float], int]:
         """`pick` for one row [V], in the fewest calls to NumPy. Run it `unchecked`."""
-        mask, inverse_temperature, truncates = (
-            self.mask,
-            np.array(self.inverse_temperature),
-            self.truncates,
-        )
+        mask, scale, truncates = self.mask, np.array(self._scale), self.truncates
         groups = np.arange(0, len(mask), _GROUP) if len(mask) > _GROUPED_ABOVE else None
         odds, sums = np.empty_like(mask), np.empty_like(mask if groups is None else groups, "f4")
         ends = sums.data  # the cheapest way out of NumPy
 
         def pick_one(logits: Floats, draw: float) -> int:
             if not truncates:
-                _exp(_add(_multiply(logits, inverse_temperature, odds), mask, odds), odds)
+                _exp(_add(_multiply(logits, scale, odds), mask, odds), odds)
                 _running_sum(odds if groups is None else _add.reduceat(odds, groups), 0, None, sums)
             if truncates or not _LEAST_TOTAL < ends[-1] < inf:
                 odds[:] = self._relative_odds(logits)
@@ -77,7 +77,7 @@ class Sampler:
     def _relative_odds(self, logits: Floats) -> Floats:
         """With the best character's at 1. Slower than plain odds, but always in range."""
         allowed = logits + self.mask
-        odds = np.exp((allowed - allowed.max(-1, keepdims=True)) * self.inverse_temperature)
+        odds = np.exp((allowed - allowed.max(-1, keepdims=True)) * self._scale)
         if self.truncates:
             self._truncate(odds)
         return odds

@@ -9,7 +9,7 @@ import numpy as np
 
 from runtime.engines.base import Engine
 from runtime.model.alphabet import Tokens
-from runtime.model.reference import StateBatch, log_softmax
+from runtime.model.reference import LogProbs, StateBatch
 from runtime.model.weights import Floats
 
 _BLOCK_LOGITS = 1 << 18
@@ -59,15 +59,11 @@ def feed_texts(
         end = min(done + max(1, steps // len(live)), *(len(texts[row]) for row in live))
         rows = live if len(live) < len(texts) else slice(None)
         tokens = np.array([texts[row][done:end] for row in live]).T
-        logits, h[rows], c[rows] = engine.feed(tokens, h[rows], c[rows], all_logits=scoring)
-        after = log_softmax(logits)
+        before = LogProbs(log_probs[rows]), h[rows], c[rows]
+        own, (log_probs[rows], h[rows], c[rows]) = engine.score(tokens, before, scoring)
         if scoring:
-            picked = engine.manifest.alphabet.log_shares.take(tokens)
-            times, places = np.arange(end - done - 1)[:, None], np.arange(len(live))
-            picked[0] += log_probs[live, tokens[0]]
-            picked[1:] += after[times, places, tokens[1:]]
+            own += engine.manifest.alphabet.log_shares.take(tokens)
             for place, row in enumerate(live):
-                scores[row][done:end] = picked[:, place]
-        log_probs[rows] = after[-1]
+                scores[row][done:end] = own[:, place]
         done = end
     return (log_probs, h, c), scores

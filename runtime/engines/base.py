@@ -1,4 +1,4 @@
-"""What the runtime asks of an engine: one step, and two loops that it may do faster itself.
+"""What the runtime asks of an engine: one step, and the loops over it that it may do faster itself.
 
 Shapes: T steps, B rows, V characters, S the sum of the layer widths.
 """
@@ -11,13 +11,14 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from runtime.decode.draws import Draws
+from runtime.decode.completion import Boundary, Completion, search
+from runtime.decode.draws import Keys, draws_at
 from runtime.decode.sampler import Sampler
 from runtime.errors import EngineError, InputError
 from runtime.limits import check_whole
 from runtime.model.alphabet import Tokens
 from runtime.model.manifest import Manifest
-from runtime.model.reference import Step
+from runtime.model.reference import StateBatch, Step, log_softmax
 from runtime.model.weights import Floats
 
 ROWS = 64  # larger batches are no faster a row, so they run in parts of this size
@@ -106,8 +107,28 @@ class Engine(ABC):
             kept[time if all_logits else 0], h, c = self.advance(column, h, c)
         return kept, h, c
 
-    def generate(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
-        """Pick a token and feed it, once for each of draws [T, B]."""
+    def score(self, tokens: Tokens, state: StateBatch, scoring: bool) -> tuple[Floats, StateBatch]:
+        """Feed tokens [T, B]. Also gives each one's log-probability [T, B], if `scoring`."""
+        log_probs, h, c = state
+        logits, h, c = self.feed(tokens, h, c, all_logits=scoring)
+        after, scores = log_softmax(logits), np.empty(tokens.shape if scoring else 0, np.float32)
+        if scoring:
+            times, rows = np.arange(len(tokens) - 1)[:, None], np.arange(len(h))
+            scores[0], scores[1:] = log_probs[rows, tokens[0]], after[times, rows, tokens[1:]]
+        return scores, (after[-1], h, c)
+
+    def complete(
+        self, start: StateBatch, boundary: Boundary, n: int, max_length: int, beam: int
+    ) -> list[Completion]:
+        """The best suffixes after one row."""
+        characters = self.manifest.alphabet.characters
+        return search(self.advance, characters, start, boundary, n, max_length, beam)
+
+    def generate(
+        self, state: Step, keys: Keys, positions: range, sampler: Sampler
+    ) -> tuple[Tokens, Step]:
+        """Pick a token and feed it, once for each position in the draws of each row's key."""
+        draws = draws_at(keys, positions)
         tokens = np.empty(draws.shape, np.int32)
         for time, column in enumerate(draws):
             logits, h, c = state

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from runtime.decode.draws import Draws
+from runtime.decode.draws import Keys, draws_at
 from runtime.decode.sampler import Sampler, unchecked
 from runtime.engines.base import Engine
 from runtime.model.alphabet import Tokens
@@ -119,15 +119,17 @@ class BoundEngine(Engine):
         logits, h, c = self._leave_row(binding)
         return (kept if all_logits else logits)[:, None], h, c
 
-    def generate(self, state: Step, draws: Draws, sampler: Sampler) -> tuple[Tokens, Step]:
+    def generate(
+        self, state: Step, keys: Keys, positions: range, sampler: Sampler
+    ) -> tuple[Tokens, Step]:
         logits, h, c = state
         if len(h) > 1:
-            return super().generate(state, draws, sampler)
+            return super().generate(state, keys, positions, sampler)
         binding = self._take_row(h, c)
         feed, pick, logits = binding.feed, sampler.picker(), logits[0]
         tokens = []
         with unchecked():
-            for draw in draws[:, 0].tolist():
+            for draw in draws_at(keys, positions)[:, 0].tolist():
                 token = pick(logits, draw)
                 logits = feed(token)
                 tokens.append(token)

@@ -4,12 +4,17 @@ import pickle
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import serialize
+from numba import extending, types
+from numba.core import cgutils, compiler, serialize
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 # No fast-math: every CPU must round alike. No reference counts: the kernel allocates nothing.
 _OPTIONS: dict[str, Any] = {
@@ -18,12 +23,52 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "_nrt": False,
 }
-_HELPER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other compiled functions call."""
-    return numba.njit(**_HELPER_OPTIONS)(function)
+    """Compile a function that only other compiled functions call, with positional arguments."""
+    lowered = cache(partial(lower, function))
+
+    def call(_: Any, *arguments: Any) -> Any:
+        result = lowered(tuple(map(types.unliteral, arguments)))
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.add_linking_libs([result.library])
+            unpacked = cgutils.unpack_tuple(builder, values[0], len(arguments))
+            return context.call_internal(builder, result.fndesc, result.signature, unpacked)
+
+        return result.signature.return_type(types.StarArgTuple(result.signature.args)), emit
+
+    call.__name__ = function.__name__
+    return extending.intrinsic(call)
+
+
+def lower(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """A function and its helpers as LLVM IR that assumes nothing of a CPU, in numba's result."""
+    flags: Any = compiler.Flags()
+    context = cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, {**_OPTIONS, "nopython": True})
+    flags.no_compile = flags.no_cpython_wrapper = True
+    library = _Unoptimized(context.codegen(), function.__name__)
+    with global_compiler_lock:
+        result = compiler.compile_extra(
+            cpu_target.typing_context, context, function, argument_types, None, flags, {}, library
+        )
+        library.finalize()
+    return result
+
+
+class _Unoptimized(JITCodeLibrary):
+    """numba would optimize and assemble a helper again in each function that leads to it."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -34,12 +79,17 @@ def inlined(function: Callable[..., Any]) -> Any:
 def entry(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the result on disk."""
     # numba notices changes to the function's own file only. The name brings in its helpers' too.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     compiled: Any = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError, OSError):  # no folder is writable
         compiled._cache = _OptionalCache(function)  # as cache=True sets its own
     return compiled
+
+
+@cache
+def _checksum(folder: Path) -> int:
+    paths = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return zlib.crc32(b"".join(path.read_bytes() for path in paths))
 
 
 class _Checksummed(CompileResultCacheImpl):

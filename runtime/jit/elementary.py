@@ -1,4 +1,4 @@
-"""tanh, the sigmoid and exp from plain arithmetic, so that loops over them use vector units."""
+"""tanh, the sigmoid, exp and log from plain arithmetic: the same bits on every CPU."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from runtime.engines.native.intrinsics import bits_to_float, float_to_bits
 from runtime.jit.compiler import helper
+from runtime.jit.intrinsics import bits_to_float, float_to_bits
 
 Activation = Callable[[f32], f32]
 
 # A float32 this large has no fraction, so adding it leaves a rounded integer in the low bits.
 _ROUNDER = f32(1.5 * 2**23)
+_LOG_2, _LOG2_E, _ROOT_HALF = f32(np.log(2)), f32(1 / np.log(2)), f32(0.5**0.5)
 
 
 @helper
@@ -60,9 +61,13 @@ def _stretched(fit: Fit, factor: float) -> Activation:
 
     def evaluate(x: f32) -> f32:
         x = clamp(x, reach)
-        square, upper, lower = x * x, above[0], below[0]
-        for index in range(1, len(above)):
-            upper, lower = upper * square + above[index], lower * square + below[index]
+        # No loop: a library is compiled without unrolling, and its cell would not vectorize.
+        square = x * x
+        upper = (above[0] * square + above[1]) * square + above[2]
+        lower = (below[0] * square + below[1]) * square + below[2]
+        if len(above) == 5:
+            upper = (upper * square + above[-2]) * square + above[-1]
+            lower = (lower * square + below[-2]) * square + below[-1]
         return x * upper / lower
 
     stretched: Activation = helper(evaluate)
@@ -75,7 +80,18 @@ sigmoid, tanh = activations(EXACT)
 @helper
 def exp(x: f32) -> f32:
     """For x from -80 to 0: a power of two times a Taylor series for the rest."""
-    twos = nearest_integer(x * f32(1 / np.log(2)))
-    r = x - f32(twos) * f32(np.log(2))
+    twos = nearest_integer(x * _LOG2_E)
+    r = x - f32(twos) * _LOG_2
     series = (((f32(1 / 720) * r + f32(1 / 120)) * r + f32(1 / 24)) * r + f32(1 / 6)) * r + f32(0.5)
     return ((series * r + f32(1)) * r + f32(1)) * bits_to_float((twos + 127) << 23)
+
+
+@helper
+def log(x: f32) -> f32:
+    """For a positive x: a multiple of log 2 plus the series of atanh for the rest."""
+    twos = (float_to_bits(x) - float_to_bits(_ROOT_HALF)) >> 23
+    rest = bits_to_float(float_to_bits(x) - (twos << 23))
+    r = (rest - f32(1)) / (rest + f32(1))
+    square = r * r
+    series = ((f32(2 / 7) * square + f32(2 / 5)) * square + f32(2 / 3)) * square + f32(2)
+    return f32(np.int32(twos)) * _LOG_2 + r * series

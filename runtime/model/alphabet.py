@@ -164,6 +164,11 @@ class Alphabet:
             shares[self.unknown] = -math.log(_SCALAR_VALUES - (len(self) - 1))
         return shares
 
+    @cached_property
+    def uniform_log_probs(self) -> NDArray[np.float32]:
+        """The prediction before any text, where there is no start token."""
+        return np.full(len(self), -math.log(len(self)), np.float32)
+
     def decode(self, tokens: ArrayLike) -> str:
         codes = self._code_of_token.take(np.asarray(tokens, np.intp))
         return codes.tobytes().decode("utf-32-le", "surrogatepass")

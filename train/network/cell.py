@@ -11,9 +11,9 @@ from numba import extending, types
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from runtime.engines.native.intrinsics import bits_to_float, float_to_bits
 from runtime.jit.compiler import entry, inlined
 from runtime.jit.elementary import sigmoid, tanh
+from runtime.jit.intrinsics import bits_to_float, float_to_bits
 from runtime.model.weights import Floats
 
 Operands = NDArray[Any]  # float32, or the bits of bfloat16 as int16

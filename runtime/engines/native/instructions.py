@@ -1,6 +1,7 @@
 """The int8 dot product in each instruction set, as LLVM IR. All give the same integers.
 
-A vector has `lanes` int32 lanes. A dot product adds to each lane the sum of four byte products.
+A dot product takes a vector of sums, and vectors of int32 words that hold four bytes each. It adds
+to each sum the products of the bytes in its own words.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +14,9 @@ from numba.core.registry import cpu_target
 
 I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
-# (builder, accumulator, [(input bytes, weight bytes), ...]) -> accumulator.
-# Several pairs come at once only where their sums fit 16 bits together.
-Dot = Callable[[ir.IRBuilder, ir.Value, Sequence[tuple[ir.Value, ir.Value]]], ir.Value]
+# (inputs, weights). Several come at once only where their sums fit 16 bits together.
+Pairs = Sequence[tuple[ir.Value, ir.Value]]
+Dot = Callable[[ir.IRBuilder, ir.Value, Pairs], ir.Value]
 
 
 def constant(vector: ir.VectorType, value: float) -> ir.Constant:
@@ -32,74 +33,125 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+def _halves(
+    builder: ir.IRBuilder, vector: ir.Value, element: ir.IntType, signed: bool = True
+) -> list[ir.Value]:
+    """The low and the high half of each element, widened."""
+    vector = recast(builder, vector, element)
+    half, widen = (
+        constant(vector.type, element.width // 2),
+        builder.ashr if signed else builder.lshr,
+    )
+    return [widen(builder.shl(vector, half), half), widen(vector, half)]
+
+
 def _one_instruction(
-    name: str,
-    element: ir.IntType,
-    builder: ir.IRBuilder,
-    total: ir.Value,
-    pairs: Sequence[tuple[ir.Value, ir.Value]],
+    name: str, element: ir.IntType, builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs
 ) -> ir.Value:
     for pair in pairs:
-        total = call(builder, name, total.type, total, *(recast(builder, v, element) for v in pair))
-    return total
+        sums = call(builder, name, sums.type, sums, *(recast(builder, v, element) for v in pair))
+    return sums
 
 
-def _avx2(
-    builder: ir.IRBuilder, total: ir.Value, pairs: Sequence[tuple[ir.Value, ir.Value]]
-) -> ir.Value:
+def _avx2(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
     shorts = ir.VectorType(I16, 16)
-    sums = (
+    products = (
         call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *(recast(builder, v, I8) for v in pair))
         for pair in pairs
     )
-    summed = reduce(builder.add, sums)
-    widened = call(builder, "llvm.x86.avx2.pmadd.wd", total.type, summed, constant(shorts, 1))
-    return builder.add(total, widened)
+    summed = reduce(builder.add, products)
+    widened = call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, summed, constant(shorts, 1))
+    return builder.add(sums, widened)
 
 
-def _portable(
-    builder: ir.IRBuilder, total: ir.Value, pairs: Sequence[tuple[ir.Value, ir.Value]]
+def _of_shorts(
+    name: str, signed: bool, builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs
 ) -> ir.Value:
+    """With an instruction that multiplies 16-bit numbers and adds neighbours."""
+    for inputs, weights in pairs:
+        wide = _halves(builder, inputs, I16, signed), _halves(builder, weights, I16)
+        products = (call(builder, name, sums.type, *half) for half in zip(*wide, strict=True))
+        sums = builder.add(sums, reduce(builder.add, products))
+    return sums
+
+
+def _portable(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
     """Only shifts, multiplications and additions, which every vector unit has."""
-
-    def halves(vector: ir.Value, element: ir.IntType) -> list[ir.Value]:
-        vector = recast(builder, vector, element)
-        half = constant(vector.type, element.width // 2)
-        return [builder.ashr(builder.shl(vector, half), half), builder.ashr(vector, half)]
-
     products = [
         product
-        for first, second in pairs
-        for product in map(builder.mul, halves(first, I16), halves(second, I16))
+        for pair in pairs
+        for product in map(builder.mul, *(_halves(builder, vector, I16) for vector in pair))
     ]
-    return reduce(builder.add, halves(reduce(builder.add, products), I32), total)
+    return reduce(builder.add, _halves(builder, reduce(builder.add, products), I32), sums)
+
+
+def _arm_dsp(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
+    """An ordinary register holds two 16-bit numbers."""
+    total = builder.bitcast(sums, I32)
+    for pair in pairs:
+        even = [builder.bitcast(vector, I32) for vector in pair]
+        odd = [call(builder, "llvm.fshr.i32", I32, word, word, I32(8)) for word in even]
+        for words in (even, odd):
+            wide = (call(builder, "llvm.arm.sxtb16", I32, word) for word in words)
+            total = call(builder, "llvm.arm.smlad", I32, *wide, total)
+    return builder.bitcast(total, sums.type)
+
+
+def _helium(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
+    """LLVM makes one VMLADAVA of this, which adds 16 products to a scalar."""
+    total, wide = builder.bitcast(sums, I32), ir.VectorType(I32, 16)
+    for pair in pairs:
+        products = builder.mul(*(builder.sext(recast(builder, v, I8), wide) for v in pair))
+        total = builder.add(total, call(builder, "llvm.vector.reduce.add.v16i32", I32, products))
+    return builder.bitcast(total, sums.type)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How weights and inputs are stored. Instruction sets with one tiling can share the weights."""
+
+    width: int = 64  # outputs in a tile
+    depth: int = 1  # words of one output that lie together
+    input_zero: int = 0  # 128 makes inputs unsigned, as x86 wants them
+
+    @property
+    def header_rows(self) -> int:
+        """The scales, and with unsigned inputs, the sums that undo their zero point."""
+        return 2 if self.input_zero else 1
 
 
 @dataclass(frozen=True)
 class InstructionSet:
     name: str
     feature: str | None  # as LLVM names it
-    lanes: int
     dot: Dot
-    input_zero: int = 0  # 128 makes inputs unsigned, as x86 wants them
-    rows: int = 1  # batch rows whose accumulators fit the registers together
+    lanes: int  # sums in a vector
+    registers: int  # vectors of sums that the CPU holds beside the operands
+    tiling: Tiling = Tiling()
+    block_rows: tuple[int, ...] = ()  # how many rows of a batch share one read of the weights
 
 
 def _vnni(bits: int) -> Dot:
     return partial(_one_instruction, f"llvm.x86.avx512.vpdpbusd.{bits}", I32)
 
 
+_X86 = Tiling(input_zero=128)
 _SDOT = partial(_one_instruction, "llvm.aarch64.neon.sdot.v4i32.v16i8", I8)
+_PMADDWD = partial(_of_shorts, "llvm.x86.sse2.pmadd.wd", False)
+_WASM_DOT = partial(_of_shorts, "llvm.wasm.dot", True)
 
-# Fastest first.
-INSTRUCTION_SETS = (
-    InstructionSet("AVX-512 VNNI", "avx512vnni", 16, _vnni(512), input_zero=128, rows=4),
-    InstructionSet("AVX-VNNI", "avxvnni", 8, _vnni(256), input_zero=128),
-    InstructionSet("AVX2", "avx2", 8, _avx2, input_zero=128),
-    InstructionSet("Arm dot product", "dotprod", 4, _SDOT),
-    InstructionSet("portable", None, 4, _portable),
-)
+AVX512_VNNI = InstructionSet("AVX-512 VNNI", "avx512vnni", _vnni(512), 16, 16, _X86, (4, 2))
+AVX_VNNI = InstructionSet("AVX-VNNI", "avxvnni", _vnni(256), 8, 8, _X86, (4,))
+AVX2 = InstructionSet("AVX2", "avx2", _avx2, 8, 8, _X86, (4,))
+SSE2 = InstructionSet("SSE2", "sse2", _PMADDWD, 4, 8, _X86)
+ARM_DOT = InstructionSet("Arm dot product", "dotprod", _SDOT, 4, 16, block_rows=(4,))
+PORTABLE = InstructionSet("portable", None, _portable, 4, 16)
+WASM_SIMD = InstructionSet("WebAssembly SIMD", "simd128", _WASM_DOT, 4, 8, Tiling(32), (4,))
+ARM_DSP = InstructionSet("Arm DSP", "dsp", _arm_dsp, 1, 4, Tiling(4))
+HELIUM = InstructionSet("Helium", "mve", _helium, 1, 4, Tiling(4, depth=4))
 
+# Those that can run Python, the fastest first.
+HOST_SETS = (AVX512_VNNI, AVX_VNNI, AVX2, SSE2, ARM_DOT, PORTABLE)
 
 _SUM_OF_SQUARES = """
 declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
@@ -117,10 +169,10 @@ def _has_sdot(triple: str, cpu: str, features: str) -> bool:
     return "sdot" in machine.emit_assembly(binding.parse_assembly(_SUM_OF_SQUARES))
 
 
-def best_for_target() -> InstructionSet:
+def best_for_host() -> InstructionSet:
     """Follows the CPU that numba compiles for, which also keys its cache."""
     triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
     present = {None, *(name[1:] for name in features.split(",") if name.startswith("+"))}
     if triple.startswith(("aarch64", "arm64")) and _has_sdot(triple, cpu, features):
         present.add("dotprod")
-    return next(found for found in INSTRUCTION_SETS if found.feature in present)
+    return next(found for found in HOST_SETS if found.feature in present)

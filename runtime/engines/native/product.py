@@ -1,123 +1,153 @@
 """A matrix product, by one thread or shared among several.
 
-A product takes microseconds, too few to wake a thread, so assistants watch a board. Its first line
-describes the product; each other line offers one share of the tiles. The leader takes back any
-share that is still on offer, so an assistant that is late or absent costs nothing.
+Worker threads poll shared job slots, because waking a thread takes longer than a product. The
+first slot describes the product; each other offers one share of its tiles. The calling thread takes
+back any share that is still on offer, so a worker that is late or absent costs nothing.
 """
 
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
-from runtime.engines.native import intrinsics
-from runtime.engines.native.intrinsics import BLOCK_ROWS, atomic_read, atomic_swap
-from runtime.engines.native.memory import Array, Model, Scratch
-from runtime.engines.native.tiles import HEADER_LINES, INT4_OFFSET, TILE
-from runtime.jit.compiler import entry, helper, inlined
-from runtime.model.weights import Floats
+from runtime.engines.native.instructions import I32, best_for_host
+from runtime.engines.native.layout import BITS, Model, Scratch
+from runtime.engines.native.tiles import INT4_OFFSET, TILE_PRODUCT, define_tile_product
+from runtime.jit.compiler import helper, inlined
+from runtime.jit.intrinsics import (
+    address_of,
+    array_at,
+    as_pointer,
+    atomic_read,
+    atomic_swap,
+    intrinsic,
+    to_int32,
+)
+from runtime.jit.structs import FloatMatrix, IntMatrix
 
-SHARES, _MATRIX, _FIRST_ROW, _ROWS, _BACKWARD = range(5)  # places in the first line
-_DONE, _OFFERED, _TAKEN = range(3)  # states of a share
-# Looks at the board, about a millisecond's worth. A leader silent for longer is not running,
-# perhaps because this very thread has its core.
+HOST = best_for_host()
+
+SHARES, _MATRIX, _X, _Y, _Y_STRIDE, _ROWS, _BACKWARD = range(7)  # places in the first slot
+_DONE, _OFFERED, _TAKEN = range(3)  # states of a share, which begin its slot
+SHARES_DONE = 1  # the place in a slot where its worker counts
+# Polls, about a millisecond's worth. A caller silent for longer is not running, perhaps because
+# this very worker has its core.
 _PATIENCE = 500_000
 
 
-@helper
-def _operands(scratch: Scratch, matrices: Array, matrix: int, first_row: int, rows: int) -> Any:
-    if matrix == len(matrices) - 1:
-        return scratch.x[first_row:], scratch.logits[:rows]
-    if matrix % 2 == 1:
-        return scratch.previous, scratch.from_self[min(matrix // 2, 1), :rows]
-    return scratch.x, scratch.from_below[:rows]
+@intrinsic
+def tile_product(_: Any, places: Any, numbers: Any) -> Any:
+    """Takes the pointers and the integers of `define_tile_product`, as two tuples."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        module = builder.module
+        function = module.globals.get(TILE_PRODUCT) or define_tile_product(module, HOST)
+        function.linkage = "linkonce_odr"  # a library links its own CPU's version over this one
+        pointers = [
+            as_pointer(context, builder, kind, builder.extract_value(values[0], index))
+            for index, kind in enumerate(places)
+        ]
+        arguments = [builder.bitcast(pointer, I32.as_pointer()) for pointer in pointers]
+        for index, kind in enumerate(numbers):
+            number = builder.extract_value(values[1], index)
+            arguments.append(context.cast(builder, number, kind, types.int32))
+        builder.call(function, arguments)
+
+    return types.void(places, numbers), emit
 
 
 @helper
-def _work(
-    words: Array, matrix: Array, x: Array, offsets: Array, y: Floats, board: Array, share: int
+def _multiply_share(
+    model: Model,
+    scratch: Scratch,
+    matrix: int,
+    x: int,
+    y: int,
+    y_stride: int,
+    rows: int,
+    backward: int,
+    begin: int,
+    end: int,
 ) -> None:
-    """Do a share that this thread has taken. The leader, with share 0, then sees to the others."""
-    first_word, tiles, narrow, lines, bits = matrix
-    rows, tile_words, leads = len(y), (HEADER_LINES + lines) * TILE, share == 0
-    shares, backward = board[0, SHARES], board[0, _BACKWARD]
-    blocked = rows - rows % BLOCK_ROWS if BLOCK_ROWS > 1 else 0
-    if leads:
-        for row in range(rows):
-            inputs, total = x[row, : lines * 8 if bits == 4 else 0], 0
-            for index in range(len(inputs)):
-                total += inputs[index]
-            offsets[row] = -INT4_OFFSET * total
-        for other in range(1, shares):
-            atomic_swap(board[other], _DONE, _OFFERED)
-        for row in range(rows if narrow else 0):
-            tile = words[first_word + tiles * tile_words :]
-            intrinsics.narrow_product_of_row(tile, lines, bits, x, offsets, y, row, tiles * TILE)
-
-    while True:
-        begin, end = 0, tiles
-        if shares:
-            begin, end = tiles * share // shares, tiles * (share + 1) // shares
-        for count in range(end - begin):
-            number = end - 1 - count if backward else begin + count
-            tile, column = words[first_word + number * tile_words :], number * TILE
-            if BLOCK_ROWS > 1:
-                for row in range(0, blocked, BLOCK_ROWS):
-                    intrinsics.product_of_block(tile, lines, bits, x, offsets, y, row, column)
-            for row in range(blocked, rows):
-                if backward:  # one falling stream of addresses, which the prefetcher can follow
-                    intrinsics.backward_product_of_row(
-                        tile, lines, bits, x, offsets, y, row, column
-                    )
-                else:
-                    intrinsics.product_of_row(tile, lines, bits, x, offsets, y, row, column)
-        if share:
-            atomic_swap(board[share], _TAKEN, _DONE)
-        if not (leads and shares):
-            return
-        share = _take_back(board)
-        if not share:
-            return
+    """Tiles `begin` to `end`. x and y are addresses."""
+    row = model.matrices[matrix]
+    first_word, wide, lines = row[0], row[1], row[3]
+    tile_bytes = 4 * (model.header_rows + lines * model.tile_depth) * model.tile_width
+    for count in range(end - begin):
+        number = end - 1 - count if backward else begin + count
+        tile = address_of(model.words) + 4 * first_word + number * tile_bytes
+        tile_product(
+            (tile, x, scratch.offsets, y + 4 * number * model.tile_width),
+            (scratch.x.shape[1], y_stride, rows, lines, row[BITS], number == wide, backward),
+        )
 
 
 @helper
-def _take_back(board: Array) -> int:
-    """A share that no assistant took; or 0, once all are done."""
-    for share in range(1, board[0, SHARES]):
-        while atomic_read(board[share]) != _DONE:
-            if _take(board[share]):
-                return share
-    return 0
+def _take_share(model: Model, scratch: Scratch, share: int) -> bool:
+    """Do a share, if it is the caller's own or still on offer."""
+    job, slot = scratch.jobs[0], scratch.jobs[share]
+    if share and not (atomic_read(slot) == _OFFERED and atomic_swap(slot, _OFFERED, _TAKEN)):
+        return False
+    tiles = model.matrices[job[_MATRIX], 1] + model.matrices[job[_MATRIX], 2]
+    begin, end = tiles * share // job[SHARES], tiles * (share + 1) // job[SHARES]
+    operands = job[_MATRIX], job[_X], job[_Y], job[_Y_STRIDE], job[_ROWS], job[_BACKWARD]
+    _multiply_share(model, scratch, *operands, begin, end)
+    if share:
+        atomic_swap(slot, _TAKEN, _DONE)
+    return True
 
 
 @helper
-def _take(line: Array) -> Any:
-    return atomic_read(line) == _OFFERED and atomic_swap(line, _OFFERED, _TAKEN)
+def _multiply(
+    model: Model,
+    scratch: Scratch,
+    matrix: int,
+    x: int,
+    y: int,
+    y_stride: int,
+    rows: int,
+    backward: int,
+) -> None:
+    is_int4 = model.matrices[matrix, BITS] == 4
+    for row in range(rows):
+        first, total = x + 4 * row * scratch.x.shape[1], 0
+        inputs = array_at(first, np.uint8, (8 * model.matrices[matrix, 3] * model.tile_depth,))
+        for index in range(len(inputs) if is_int4 else 0):
+            # Signed bytes are counted as unsigned ones, from 128 higher.
+            total = to_int32(total + (inputs[index] ^ np.uint8(128 - model.input_zero)))
+        unsigned_excess = (128 - model.input_zero) * len(inputs) if is_int4 else 0
+        scratch.offsets[row] = -INT4_OFFSET * (total - unsigned_excess)
+
+    jobs = scratch.jobs
+    if not (len(jobs) and jobs[0, SHARES]):
+        tiles = model.matrices[matrix, 1] + model.matrices[matrix, 2]
+        _multiply_share(model, scratch, matrix, x, y, y_stride, rows, backward, 0, tiles)
+        return
+    for place, value in enumerate((matrix, x, y, y_stride, rows, backward)):
+        jobs[0, _MATRIX + place] = value
+    for share in range(1, jobs[0, SHARES]):
+        atomic_swap(jobs[share], _DONE, _OFFERED)
+    for share in range(jobs[0, SHARES]):
+        while not _take_share(model, scratch, share) and atomic_read(jobs[share]) != _DONE:
+            pass
 
 
 @inlined
 def multiply(
-    model: Model, scratch: Scratch, matrix: int, first_row: int, rows: int, backward: bool
+    model: Model, scratch: Scratch, matrix: int, x: IntMatrix, y: FloatMatrix, backward: bool
 ) -> None:
-    """Multiply the inputs that `scratch` holds for this matrix into their place there."""
-    job = scratch.board[0]
-    job[_MATRIX], job[_FIRST_ROW], job[_ROWS], job[_BACKWARD] = matrix, first_row, rows, backward
-    _do_share(model, scratch, np.int64(0))
+    """Fill each row of y with the matrix times that row of x, which lies in `scratch`."""
+    places = address_of(x), address_of(y)
+    _multiply(model, scratch, matrix, *places, y.shape[1], len(y), np.intp(backward))
 
 
-@inlined
-def _do_share(model: Model, scratch: Scratch, share: int) -> None:
-    job = scratch.board[0]
-    x, y = _operands(scratch, model.matrices, job[_MATRIX], job[_FIRST_ROW], job[_ROWS])
-    _work(model.words, model.matrices[job[_MATRIX]], x, scratch.offsets, y, scratch.board, share)
-
-
-@entry
-def assist(model_fields: tuple[Any, ...], scratch_fields: tuple[Any, ...], share: int) -> None:
-    """Take this share of each product, until the leader sets the number of shares to 0."""
-    model, scratch = Model(*model_fields), Scratch(*scratch_fields)
+@helper
+def work(model: Model, scratch: Scratch, share: int) -> None:
+    """Take this share of each product, until the caller sets the number of shares to 0."""
     idle = 0
-    while idle < _PATIENCE and atomic_read(scratch.board[0, SHARES:]):
+    while idle < _PATIENCE and atomic_read(scratch.jobs[0]):
         idle += 1
-        if _take(scratch.board[share]):
-            _do_share(model, scratch, share)
+        if _take_share(model, scratch, share):
             idle = 0
+            scratch.jobs[share, SHARES_DONE] += 1

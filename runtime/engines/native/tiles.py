@@ -1,13 +1,13 @@
-"""The matrix product's inner loop, and the layout of weights that it reads.
+"""The matrix product's inner loop, and the layout of the weights that it reads.
 
-A tile is 64 outputs of a matrix, stored as lines of 64 int32 words, a word an output:
-the starting sums, the scales, then the weights in the order in which they are read.
-A matrix ends in a narrow tile of 16 where that takes all the outputs that are left.
-A word holds 1 float32, 4 int8 or 8 int4 weights of consecutive inputs.
+A tile holds some outputs of a matrix as rows of int32 words: a header, then the weights, a line at
+a time in the order in which they are read. A word holds 1 float32, 4 int8 or 8 int4 weights.
+A matrix ends in a narrow tile where that takes all the outputs that are left.
 """
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,121 +15,173 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from runtime.engines.native.instructions import I32, InstructionSet, call, constant
+from runtime.engines.native.instructions import I32, InstructionSet, Tiling, call, constant
 from runtime.model.weights import Floats
 
-TILE, NARROW_TILE = 64, 16
-HEADER_LINES = 2
+NARROW_TILE = 16
 INT4_OFFSET = 8  # int4 weights are stored unsigned, which saves extending their sign
+TILE_PRODUCT = "charlstm.tile_product"
 
 # Each load then strides by 1 kB. LLVM would choose 2 kB, which AMD's prefetcher follows less well.
 _UNROLLED_LINES = 4
 
-_F32, _I64 = ir.FloatType(), ir.IntType(64)
+_F32, _WORDS = ir.FloatType(), I32.as_pointer()
 
 
-def count_tiles(outputs: int) -> tuple[int, int]:
-    """How many wide tiles and narrow ones."""
-    narrow = int(0 < outputs % TILE <= NARROW_TILE)
-    return -(-outputs // TILE) - narrow, narrow
-
-
-def lay_out(
-    values: NDArray[Any], scale: Floats, bits: int, instructions: InstructionSet
-) -> tuple[NDArray[np.int32], int]:
-    """A matrix [N, K] as its tiles' words, and the lines of weights in each."""
+def tile_matrix(
+    values: NDArray[Any], scale: Floats, bits: int, tiling: Tiling
+) -> tuple[NDArray[np.int32], int, int, int]:
+    """A matrix [N, K] as its tiles' words, how many are wide and narrow, and the lines in each."""
     outputs, inputs = values.shape
-    wide, narrow = count_tiles(outputs)
-    spare = wide * TILE + narrow * NARROW_TILE - outputs
-    values = np.pad(values, [(0, spare), (0, -inputs % (32 // bits))])
+    narrow = int(0 < outputs % tiling.width <= NARROW_TILE < tiling.width)
+    wide = -(-outputs // tiling.width) - narrow
+    spare = wide * tiling.width + narrow * NARROW_TILE - outputs
+    values = np.pad(values, [(0, spare), (0, -inputs % (32 // bits * tiling.depth))])
     start = np.zeros(len(values), np.int32)
     if bits != 32:
-        start -= instructions.input_zero * values.sum(1, np.int32)
+        start -= tiling.input_zero * values.sum(1, np.int32)
     if bits == 4:
-        halves = (values + INT4_OFFSET).view(np.uint8).reshape(len(values), -1, 2, 4)
+        halves = (values + INT4_OFFSET).view(np.uint8).reshape(len(values), -1, 2, 4 * tiling.depth)
         values = (halves[:, :, 0] | halves[:, :, 1] << 4).reshape(len(values), -1)
-    weights = np.ascontiguousarray(values).view(np.int32)
-    words = np.column_stack([start, np.pad(scale, (0, spare)).view(np.int32), weights])
-    tiles = np.split(words, range(TILE, len(words), TILE))
-    return np.concatenate([tile.T.ravel() for tile in tiles]), weights.shape[1]
+    weights = np.ascontiguousarray(values).view(np.int32).reshape(len(values), -1, tiling.depth)
+    header = np.array([np.pad(scale, (0, spare)).view(np.int32), start][: tiling.header_rows])
+    tiles = (slice(first, first + tiling.width) for first in range(0, len(values), tiling.width))
+    parts = (part for t in tiles for part in (header[:, t], weights[t].swapaxes(0, 1)))
+    return np.concatenate([part.ravel() for part in parts]), wide, narrow, weights.shape[1]
 
 
-def emit_product(
-    builder: ir.IRBuilder,
+def define_tile_product(
+    module: ir.Module, instructions: InstructionSet, sizes: Sequence[int] = (8, 4, 32)
+) -> ir.Function:
+    """The one function that differs between CPUs, for weights of these `sizes` in bits.
+
+    For each row: y = (tile @ x + offset) * scales. Strides are in words.
+    """
+    signature = ir.FunctionType(ir.VoidType(), [_WORDS] * 4 + [I32] * 7)
+    function = ir.Function(module, signature, TILE_PRODUCT)
+    tile, x, offsets, y, x_stride, y_stride, rows, lines, bits, narrow, backward = function.args
+    b = ir.IRBuilder(function.append_basic_block())
+    next_row = cgutils.alloca_once_value(b, I32(0))
+
+    def blocks(size: int, width: int, count: int, is_backward: bool = False) -> None:
+        """Take `count` rows at a time, while there are that many."""
+        with cgutils.for_range(b, b.udiv(b.sub(rows, b.load(next_row)), I32(count))):
+            first = b.load(next_row)
+            operands = [
+                (
+                    _at(b, x, b.mul(row, x_stride)),
+                    _load(b, offsets, row),
+                    _at(b, y, b.mul(row, y_stride)),
+                )
+                for row in (b.add(first, I32(number)) for number in range(count))
+            ]
+            _emit_block(b, instructions, size, width, tile, lines, operands, is_backward)
+            b.store(b.add(first, I32(count)), next_row)
+
+    width = instructions.tiling.width
+    for size in sizes:
+        with b.if_then(b.icmp_signed("==", bits, I32(size))):
+            if width > NARROW_TILE:
+                with b.if_then(b.trunc(narrow, ir.IntType(1))):
+                    blocks(size, NARROW_TILE, 1)
+            for count in instructions.block_rows:
+                blocks(size, width, count)
+            # One falling stream of addresses, which the prefetcher can follow. Only sums of
+            # integers are the same in any order, and only a CPU with a cache gains.
+            if size != 32 and instructions.lanes > 1:
+                with b.if_then(b.trunc(backward, ir.IntType(1))):
+                    blocks(size, width, 1, is_backward=True)
+            blocks(size, width, 1)
+    b.ret_void()
+    return function
+
+
+def _at(b: ir.IRBuilder, words: ir.Value, index: ir.Value | int) -> ir.Value:
+    return b.gep(words, [I32(index) if isinstance(index, int) else index], inbounds=True)
+
+
+def _load(b: ir.IRBuilder, words: ir.Value, index: ir.Value | int, kind: ir.Type = I32) -> ir.Value:
+    return b.load(b.bitcast(_at(b, words, index), kind.as_pointer()), align=4)
+
+
+def _splat(b: ir.IRBuilder, scalar: ir.Value, kind: ir.VectorType) -> ir.Value:
+    single = b.insert_element(ir.Constant(kind, ir.Undefined), scalar, I32(0))
+    return b.shuffle_vector(single, single, constant(kind, 0))
+
+
+def _emit_block(
+    b: ir.IRBuilder,
     instructions: InstructionSet,
     bits: int,
     width: int,
     tile: ir.Value,
     lines: ir.Value,
     rows: Sequence[tuple[ir.Value, ir.Value, ir.Value]],
-    backward: bool = False,
+    backward: bool,
 ) -> None:
-    """For each row (inputs, offset, outputs): outputs = (tile @ inputs + offset) * scales.
+    """The product for rows of (inputs, offset, outputs), as many outputs at a time as fit."""
+    lanes, depth = instructions.lanes, instructions.tiling.depth
+    header_rows = instructions.tiling.header_rows
+    integers, floats = ir.VectorType(I32, lanes), ir.VectorType(_F32, lanes)
+    words = ir.VectorType(I32, lanes * depth)
+    span = min(width, instructions.registers // len(rows) * lanes)
+    columns = range(0, span, lanes)[:: -1 if backward else 1]
+    halves = 2 if bits == 4 else 1
+    # With few sums, each would wait for its own last addition. Then each half gets its own.
+    chains = halves if len(rows) * len(columns) * halves <= min(8, instructions.registers) else 1
+    zero = constant(floats if bits == 32 else integers, 0)
 
-    Only integers may go `backward`, as their sums do not depend on the order.
-    """
-    lanes = instructions.lanes
-    words, floats = ir.VectorType(I32, lanes), ir.VectorType(_F32, lanes)
-    sums_type = floats if bits == 32 else words
-    columns = range(0, width, lanes)[:: -1 if backward else 1]
-
-    def at(base: ir.Value, word: ir.Value | int, kind: ir.Type) -> ir.Value:
-        index = _I64(word) if isinstance(word, int) else word
-        return builder.bitcast(
-            builder.gep(builder.bitcast(base, I32.as_pointer()), [index]), kind.as_pointer()
-        )
-
-    def load(base: ir.Value, word: ir.Value | int, kind: ir.Type) -> ir.Value:
-        return builder.load(at(base, word, kind), align=4)
-
-    def spread(scalar: ir.Value) -> ir.Value:
-        single = builder.insert_element(ir.Constant(words, ir.Undefined), scalar, I32(0))
-        return builder.shuffle_vector(single, single, constant(words, 0))
-
-    def accumulate(chains: list[ir.Value], weights: ir.Value, inputs: list[ir.Value]) -> None:
+    def accumulate(slots: list[ir.Value], weights: ir.Value, inputs: list[ir.Value]) -> None:
         parts = [weights]
         if bits == 4:
-            shifted = builder.lshr(weights, constant(words, 4))
-            parts = [builder.and_(half, constant(words, 0x0F0F0F0F)) for half in (weights, shifted)]
+            shifted = b.lshr(weights, constant(words, 4))
+            parts = [b.and_(half, constant(words, 0x0F0F0F0F)) for half in (weights, shifted)]
         pairs = list(zip(inputs, parts, strict=True))
-        for number, chain in enumerate(chains):
-            total = builder.load(chain)
+        for number, slot in enumerate(slots):
             if bits == 32:
-                factors = (builder.bitcast(vector, floats) for vector in pairs[0])
-                total = call(builder, f"llvm.fmuladd.v{lanes}f32", floats, *factors, total)
+                factors = (b.bitcast(vector, floats) for vector in pairs[0])
+                total = call(b, f"llvm.fmuladd.v{lanes}f32", floats, *factors, b.load(slot))
             else:
-                total = instructions.dot(builder, total, pairs[number :: len(chains)])
-            builder.store(total, chain)
+                total = instructions.dot(b, b.load(slot), pairs[number::chains])
+            b.store(total, slot)
 
-    per_line = 2 if bits == 4 else 1  # words of input
-    # With few sums, each would wait for its own last addition. Then each half gets its own.
-    count = per_line if len(rows) * len(columns) <= 4 else 1
-    zero = constant(sums_type, 0)
-    sums = [
-        [[cgutils.alloca_once_value(builder, zero) for _ in range(count)] for _ in columns]
-        for _ in rows
-    ]
-    with cgutils.for_range(builder, lines) as loop:
-        number = builder.sub(builder.sub(lines, _I64(1)), loop.index) if backward else loop.index
-        line = at(tile, builder.mul(builder.add(number, _I64(HEADER_LINES)), _I64(width)), I32)
-        first_word = builder.mul(number, _I64(per_line))
-        weights = [load(line, column, words) for column in columns]
-        for (source, _, _), slots in zip(rows, sums, strict=True):
-            here = at(source, first_word, I32)
-            inputs = [spread(load(here, word, I32)) for word in range(per_line)]
-            for chains, vector in zip(slots, weights, strict=True):
-                accumulate(chains, vector, inputs)
-        body = builder.block
-    _unroll(body.terminator, _UNROLLED_LINES if len(rows) == 1 else 1)
+    with cgutils.for_range(b, I32(width // span)) as spans:
+        first = b.mul(spans.index, I32(span))
+        sums = {
+            place: [cgutils.alloca_once_value(b, zero) for _ in range(chains)]
+            for place in product(range(len(rows)), columns)
+        }
+        with cgutils.for_range(b, lines) as loop:
+            number = b.sub(b.sub(lines, I32(1)), loop.index) if backward else loop.index
+            line = _at(b, tile, b.mul(b.add(b.mul(number, I32(width)), first), I32(depth)))
+            weights = {c: _load(b, line, header_rows * width + c * depth, words) for c in columns}
+            for row, (source, _, _) in enumerate(rows):
+                here = _at(b, source, b.mul(number, I32(halves * depth)))
+                inputs = [
+                    _load(b, here, half * depth, words)
+                    if depth > 1
+                    else _splat(b, _load(b, here, half), words)
+                    for half in range(halves)
+                ]
+                for column in columns:
+                    accumulate(sums[row, column], weights[column], inputs)
+            body = b.block
+        is_small = len(rows) == 1 and len(columns) * halves <= 8 and width > NARROW_TILE
+        _unroll(body.terminator, _UNROLLED_LINES if is_small else 1)
 
-    for (_, offset, outputs), slots in zip(rows, sums, strict=True):
-        for chains, column in zip(slots, columns, strict=True):
-            total = reduce(builder.add, map(builder.load, chains))
+        header = _at(b, tile, first)
+        for (row, column), slots in sums.items():
+            _, offset, outputs = rows[row]
+            total = reduce(b.add, map(b.load, slots))
             if bits != 32:
-                start = builder.add(load(tile, column, words), spread(offset))
-                total = builder.sitofp(builder.add(total, start), floats)
-            scaled = builder.fmul(total, load(tile, width + column, floats))
-            builder.store(scaled, at(outputs, column, floats), align=4)
+                if header_rows > 1:
+                    total = b.add(total, _load(b, header, width + column, integers))
+                total = b.sitofp(b.add(total, _splat(b, offset, integers)), floats)
+            scaled = b.fmul(total, _load(b, header, column, floats))
+            target = _at(b, outputs, b.add(first, I32(column)))
+            b.store(scaled, b.bitcast(target, floats.as_pointer()), align=4)
+        body = b.block
+    _unroll(body.terminator, 1)
 
 
 def _unroll(back_edge: ir.Instruction, times: int) -> None:

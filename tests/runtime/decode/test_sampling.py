@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -7,6 +8,9 @@ from runtime import CharLSTMError, Generator
 from runtime.decode.draws import draws_at, keys_of
 from runtime.decode.options import GenerationOptions
 from runtime.decode.sampler import Sampler, unchecked
+from runtime.engines.native.layout import scratch_at
+from runtime.engines.native.softmax import pick
+from runtime.jit.structs import aligned_zeros
 from runtime.model.alphabet import Alphabet
 
 CHANCES = np.array([0.05, 0.4, 0.1, 0.25, 0.2])
@@ -56,23 +60,29 @@ def test_the_distribution_is_the_exact_one(options, odds, shift, places):
 
 def test_the_draws_are_splitmix64s():
     first_outputs = [6457827717110365317, 3203168211198807973, 9817491932198370423]
-    draws = draws_at(np.array([1234567], np.uint64), 0, 3)[:, 0]
+    draws = draws_at(np.array([1234567], np.uint64), range(3))[:, 0]
     assert draws.tolist() == [(bits >> 11) / 2**53 for bits in first_outputs]
 
 
 def test_seeds_and_repetitions_give_unrelated_draws():
     keys = np.concatenate([keys_of(seed, range(12)) for seed in (0, 1, 16, 2**80, None, None)])
-    correlations = np.corrcoef(draws_at(keys, 0, 10_000).T) - np.eye(len(keys))
+    correlations = np.corrcoef(draws_at(keys, range(10_000)).T) - np.eye(len(keys))
     assert np.abs(correlations).max() < 0.07  # seven standard deviations
+
+
+@numba.njit
+def native_picks(directory, memory, logits, mask, numbers, draws):
+    scratch = scratch_at(directory, memory)
+    return [pick(scratch, logits, mask, numbers, 0, int(draw * 2**32)) for draw in draws]
 
 
 @pytest.mark.parametrize("characters", [30, 300])
 def test_the_native_distribution_is_the_exact_one(exported, untrained, characters):
     g = Generator(exported(untrained(characters=characters), ".npz"))
     state, sampler = g.start(), Sampler(g.manifest.alphabet, GenerationOptions(1, temperature=0.7))
-    rows = tuple(np.tile(part, (50, 1)) for part in (state.log_probs, state.h, state.c))
-    parts = EVEN_DRAWS.reshape(-1, 1, 50)
-    tokens = np.concatenate([g.engine.generate(rows, draws, sampler)[0][0] for draws in parts])
+    directory, size = g.engine._scratch_plan
+    sampling = state.log_probs, sampler.mask, sampler.numbers, EVEN_DRAWS
+    tokens = native_picks(directory, aligned_zeros(size), *sampling)
     odds = np.exp(state.log_probs / 0.7)
     odds[-1] = 0
     shares = np.bincount(tokens, minlength=characters) / len(tokens)

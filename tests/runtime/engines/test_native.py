@@ -6,21 +6,30 @@ import platform
 import re
 import subprocess
 import sys
+import threading
 from dataclasses import replace
+from functools import partial
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from llvmlite import ir
 
 from runtime import Generator
-from runtime.engines.native.instructions import I8, I32, INSTRUCTION_SETS, constant, recast
-from runtime.engines.native.intrinsics import INSTRUCTIONS
-from runtime.engines.native.tiles import INT4_OFFSET, TILE, emit_product, lay_out
+from runtime.decode.completion import Boundary
+from runtime.engines.base import Engine
+from runtime.engines.native import entries, instructions
+from runtime.engines.native.instructions import HOST_SETS, I8, I32, constant, recast
+from runtime.engines.native.layout import Scratch
+from runtime.engines.native.product import HOST, SHARES_DONE
+from runtime.engines.native.softmax import keep_highest
+from runtime.engines.native.tiles import INT4_OFFSET, TILE_PRODUCT, define_tile_product, tile_matrix
 from runtime.jit import elementary
 
-SETS = {instructions.name: instructions for instructions in INSTRUCTION_SETS}
+SETS = {found.name: found for found in vars(instructions).values() if type(found) is type(HOST)}
 
 
 def vpdpbusd_spelled_out(builder, total, pairs):
@@ -38,51 +47,38 @@ def vpdpbusd_spelled_out(builder, total, pairs):
 
 
 def product_module(instructions, bits):
-    """product(tile, lines, then inputs, offset and outputs for each row)"""
-    module, pointer = ir.Module(), I8.as_pointer()
-    arguments = [pointer, ir.IntType(64), *[pointer, I32, pointer] * instructions.rows]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), "product")
-    builder = ir.IRBuilder(function.append_basic_block())
-    tile, lines, *rest = function.args
-    rows = list(zip(rest[0::3], rest[1::3], rest[2::3], strict=True))
-    emit_product(builder, instructions, bits, TILE, tile, lines, rows)
-    builder.ret_void()
+    define_tile_product(module := ir.Module(), instructions, [bits])
     return llvm.parse_assembly(str(module))
 
 
 @pytest.mark.parametrize("bits", [8, 4])
-@pytest.mark.parametrize("name", SETS)
-def test_the_product_is_exact_even_at_the_extremes(name, bits):
-    instructions, features = SETS[name], llvm.get_host_cpu_features()
-    runs_here = instructions is INSTRUCTIONS or features.get(instructions.feature)
-    if instructions.feature and not runs_here:
-        if "VNNI" not in name:
-            pytest.skip(f"this CPU has no {name}")
+@pytest.mark.parametrize("instructions", HOST_SETS, ids=lambda found: found.name)
+def test_the_product_is_exact_even_at_the_extremes(instructions, bits):
+    features, tiling = llvm.get_host_cpu_features(), instructions.tiling
+    if instructions.feature and not (instructions is HOST or features.get(instructions.feature)):
+        if "VNNI" not in instructions.name:
+            pytest.skip(f"this CPU has no {instructions.name}")
         instructions = replace(instructions, dot=vpdpbusd_spelled_out)
     random = np.random.default_rng(bits)
     low, high = (-64, 64) if bits == 8 else (-8, 7)
-    values = random.integers(low, high + 1, (TILE, 203), np.int8)
-    values[0], values[1] = low, high
-    if bits == 8:
-        values[2] = np.resize([127, -127], 203)
-    tile, lines = lay_out(values, np.ones(TILE, np.float32), bits, instructions)
-
     host = llvm.get_host_cpu_name(), features.flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(*host)
     with llvm.create_mcjit_compiler(product_module(instructions, bits), machine) as compiled:
         compiled.finalize_object()
-        product = ctypes.CFUNCTYPE(None)(compiled.get_function_address("product"))
-        for extreme in (None, 127, -127):
-            x = random.integers(-127, 128, (instructions.rows, 256), np.int8)
-            x[0] = extreme or x[0]
-            y = np.zeros((instructions.rows, TILE), np.float32)
-            stored = x[:, :208].astype(int) + instructions.input_zero
-            offsets, stored = -INT4_OFFSET * stored.sum(1) * (bits == 4), stored.astype(np.uint8)
-            rows = [
-                (a.ctypes, int(b), c.ctypes) for a, b, c in zip(stored, offsets, y, strict=True)
-            ]
-            product(tile.ctypes, ctypes.c_int64(lines), *(part for row in rows for part in row))
-            assert (y == x[:, :203].astype(int) @ values.T).all()
+        multiply = ctypes.CFUNCTYPE(None)(compiled.get_function_address(TILE_PRODUCT))
+        for outputs, backward in [(64, 0), (64, 1), (16, 0)]:
+            values = random.integers(low, high + 1, (outputs, 203), np.int8)
+            values[0], values[1] = low, high
+            if bits == 8:
+                values[2] = np.resize([127, -127], 203)
+            tile, _, narrow, lines = tile_matrix(values, np.ones(outputs, "f4"), bits, tiling)
+            x, y = random.integers(-127, 128, (7, 208)), np.zeros((7, outputs), np.float32)
+            x[0::4], x[1::5] = 127, -127
+            stored = x + tiling.input_zero
+            offsets = np.int32(-INT4_OFFSET * stored.sum(1) * (bits == 4))
+            arrays = tile, stored.astype(np.uint8), offsets, y
+            multiply(*(a.ctypes for a in arrays), 52, outputs, 7, lines, bits, narrow, backward)
+            assert (y == x[:, :203] @ values.T).all()
 
 
 @pytest.mark.parametrize("bits", [8, 4])
@@ -95,6 +91,9 @@ def test_the_product_is_exact_even_at_the_extremes(name, bits):
         ("portable", "x86_64-linux-gnu", "x86-64", r"pmullw.*xmm"),
         ("Arm dot product", "aarch64-linux-gnu", "cortex-a76", r"sdot"),
         ("portable", "aarch64-linux-gnu", "cortex-a53", r"ml.\s+v\d+\.8h"),
+        ("SSE2", "x86_64-linux-gnu", "x86-64", r"pmaddwd.*xmm"),
+        ("Arm DSP", "thumbv7em-none-eabihf", "cortex-m4", r"smlad"),
+        ("Helium", "thumbv8.1m.main-none-eabihf", "cortex-m55", r"vmlava\.s8"),
     ],
 )
 def test_each_set_compiles_to_its_vector_instruction(name, triple, cpu, instruction, bits):
@@ -120,7 +119,7 @@ def test_the_portable_kernel_gives_the_same_bits(exported, untrained, tmp_path):
     for g, line in zip(map(Generator, models), lines.decode().splitlines(), strict=True):
         text = g.generate_many(["ab"] * 5, 99, seed=1)[4]
         assert line == f"native (portable) {g.feed(g.start(), text).to_bytes().hex()}"
-    assert list(tmp_path.rglob("kernel.run*.nbc"))  # the compilation was cached
+    assert list(tmp_path.rglob("entries.feed*.nbc"))  # the compilation was cached
 
 
 @pytest.mark.parametrize(("fit", "within"), [(elementary.EXACT, 5e-7), (elementary.QUICK, 1e-4)])
@@ -129,21 +128,92 @@ def test_the_elementary_functions_are_as_close_as_they_claim(fit, within):
 
     @numba.njit
     def evaluate(points):
-        return [(sigmoid(x), tanh(x), elementary.exp(-abs(x))) for x in points]
+        return [
+            (
+                sigmoid(x),
+                tanh(x),
+                elementary.exp(-abs(x)),
+                elementary.log(np.float32(x * x * x * x + 1)),
+            )
+            for x in points
+        ]
 
     x = np.linspace(-30, 30, 100_001, dtype=np.float32)
-    *found, exp = np.array(evaluate(x)).T
+    *found, exp, log = np.array(evaluate(x)).T
     x = x.astype(float)
     np.testing.assert_allclose(found, [1 / (1 + np.exp(-x)), np.tanh(x)], rtol=0, atol=within)
     np.testing.assert_allclose(exp, np.exp(-np.abs(x)), rtol=3e-6)
+    np.testing.assert_allclose(log, np.log(x**4 + 1), rtol=3e-7, atol=3e-7)
 
 
+@numba.njit
+def kept_of(keys, goal, by_value):
+    keep_highest(keys, np.int32(0), np.int32(2**30), goal, by_value)
+    return keys
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 7, 900, 2**30])), st.integers(1, 2000), st.booleans())
+def test_selection_keeps_what_a_stable_sort_would(keys, goal, by_value):
+    keys, goal = np.array(keys, np.int32), goal if by_value else goal % 9 + 1
+    order = np.argsort(-keys, kind="stable")
+    weights = keys[order].astype(int) if by_value else np.ones(len(keys))
+    expected = keys.copy()
+    expected[order[weights.cumsum() - weights >= goal]] = 0
+    assert kept_of(keys, goal, by_value).tolist() == expected.tolist()
+
+
+@given(
+    st.sampled_from([(9, False), (9, True), (300, False)]),
+    st.fixed_dictionaries(
+        {"seed": st.integers(0, 99), "temperature": st.sampled_from([0, 0.5, 1, 30])},
+        optional={
+            "top_k": st.integers(1, 40),
+            "top_p": st.floats(0.01, 1),
+            "min_p": st.floats(0, 1),
+        },
+    ),
+)
+def test_the_compiled_sampler_picks_as_the_plain_one(exported, untrained, kind, options):
+    g = Generator(exported(untrained(characters=kind[0], lines=kind[1]), ".npz"))
+    options |= {"stop": (), "banned": g.vocabulary[1]}
+    compiled = g.generate_many([""] * 3, 30, **options)
+    g.engine.generate = partial(Engine.generate, g.engine)
+    assert compiled == g.generate_many([""] * 3, 30, **options)
+
+
+@given(st.integers(1, 20), st.integers(1, 8), st.integers(0, 80), st.sampled_from([None, "e ", ""]))
+def test_the_compiled_search_finds_what_the_plain_one_finds(
+    exported, trained, n, length, more, ends
+):
+    g = Generator(exported(trained, ".npz"))
+    state = g.feed(g.start(), "The retu"[:length])
+    start = state.log_probs[None], state.h[None], state.c[None]
+    arguments = start, Boundary.of(g.manifest.alphabet, ends), n, length, n + more
+    compiled, plain = g.engine.complete(*arguments), Engine.complete(g.engine, *arguments)
+    assert [suffix for suffix, _ in compiled] == [suffix for suffix, _ in plain]
+    assert dict(compiled) == pytest.approx(dict(plain), abs=1e-4)
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="one core gets one thread")
 @pytest.mark.parametrize("precision", ["int8", "float32"])
-def test_a_second_thread_changes_no_bit(exported, untrained, precision):
-    path = exported(untrained((500, 390), 70), ".npz", precision)
+def test_a_second_thread_works_and_changes_no_bit(exported, untrained, precision, monkeypatch):
+    path, callers = exported(untrained((500, 390), 70), ".npz", precision), set()
 
     def results(g):
         texts = g.generate_many(["a"] * 7, 40, seed=1), g.generate("b", 200, seed=1)
         return texts, g.score(texts[1]).tobytes()
 
-    assert results(Generator(path, threads=2)) == results(Generator(path))
+    def watched(*arguments, generate=entries.generate):
+        callers.add(threading.get_ident())
+        generate(*arguments)
+
+    expected, g = results(Generator(path)), Generator(path, threads=2)
+    monkeypatch.setattr(entries, "generate", watched)
+    for _ in range(100):  # on a busy machine, a worker may come too late for a call
+        assert results(g) == expected
+        slots = [
+            Scratch.view(g.engine._scratch_plan[0], idle[1], "jobs") for idle in g.engine._idle
+        ]
+        if len(callers) == 2 and any(jobs[1, SHARES_DONE] for jobs in slots):
+            return
+    pytest.fail("the second thread took no rows, or no share of a product")
