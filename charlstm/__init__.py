@@ -11,6 +11,7 @@ _COMMANDS = {
     "export.onnx": ("export.onnx", [], "write an .onnx file"),
     "export.tflite": ("export.tflite", [], "write a .tflite file"),
     "export.native": ("export.native", [], "write an .npz file for the native engine"),
+    "export.library": ("export.library", [], "write a library for C, Java, JavaScript or Swift"),
     "parity": ("export.parity", [], "prove that files compute what was trained"),
     "generate": ("runtime.__main__", ["generate"], "write text"),
     "complete": ("runtime.__main__", ["complete"], "suggest how a word ends"),

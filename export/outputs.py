@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from export.spec import ExportSpec
+from export.targets.compiled.sealing import is_library_file
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike, read_model_bytes
 from runtime.limits import MAX_MODEL_BYTES
@@ -58,6 +59,8 @@ def _is_replaceable(path: Path) -> bool:
         return True
     try:
         content, suffix = read_model_bytes(path, MAX_MODEL_BYTES), path.suffix.lower()
+        if is_library_file(content):
+            return True
         if suffix in (".c", ".h"):
             from export.targets.micro.c_sources import MARK  # loads LiteRT
 

@@ -12,6 +12,8 @@ _PACKAGES = {
     "tensorflow": "tensorflow",
     "torch": "torch tqdm",
     "tqdm": "tqdm",
+    "wasmtime": "wasmtime",
+    "ziglang": "ziglang",
 }
 
 
