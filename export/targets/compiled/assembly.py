@@ -35,14 +35,19 @@ Values = dict[str, Any]
 
 
 def class_name(name: str) -> str:
-    """The Java class and the Swift module."""
-    return name.title().replace("_", "")
+    """The Java class and the Swift module. A name that the class itself uses would not compile."""
+    title = name.title().replace("_", "")
+    code = re.sub(r'(?s)/\*.*?\*/|//.*?\n|".*?"', "", _template("Library.java"))
+    return f"{title}Model" if re.search(rf"\b{title}\b", code) else title
+
+
+def _template(name: str) -> str:
+    return (resources.files(__package__) / "templates" / name).read_text("utf-8")
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
     """A template with its @keys@ filled in, and its symbols renamed. No user's text enters one."""
-    text = (resources.files(__package__) / "templates" / template).read_text("utf-8")
-    text = re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), text)
+    text = re.sub(r"@(\w+)@", lambda key: str(values[key[1]]), _template(template))
     name = str(values["name"])
     return re.sub(
         "charlstm_|CHARLSTM_", lambda m: f"{name.upper() if m[0].isupper() else name}_", text
