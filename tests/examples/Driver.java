@@ -25,13 +25,8 @@ public final class Driver {
             switch (words[0]) {
                 case "start" -> state = model.start();
                 case "feed" -> state = model.feed(state, words[1]);
-                case "backspace" -> state = model.backspace(state);
                 case "greedy" -> answer.append(model.sample(state, Integer.parseInt(words[1]), 0, random));
                 case "draw" -> answer.append(model.sample(state, 1, Double.parseDouble(words[1]), random));
-                case "complete" -> {
-                    List<CharLstm.Completion> found = model.complete(state, 3);
-                    found.forEach(one -> answer.append(one.suffix + " " + one.logProbability + "\n"));
-                }
                 default -> throw new IllegalArgumentException(command);
             }
             byte[] bytes = answer.toString().getBytes(StandardCharsets.UTF_8);

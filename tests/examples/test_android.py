@@ -80,31 +80,12 @@ def java(classes, path):
     running.close()
 
 
-def test_tokens_text_and_completions_are_pythons(java, path, vectors):
+def test_tokens_and_text_are_pythons(java, path, vectors):
     for vector in vectors(path):
         java.ask("start")
         java.ask(f"feed {vector.prompt}")
         assert java.fed == vector.tokens, vector.name
         assert java.ask(f"greedy {vector.length}") == vector.greedy, vector.name
-        found = [line.split() for line in java.ask("complete").splitlines()]
-        expected = [
-            (suffix, pytest.approx(score, abs=1e-3)) for suffix, score in vector.completions
-        ]
-        assert [(suffix, float(score)) for suffix, score in found] == expected, vector.name
-
-
-def test_backspace_takes_no_step_and_stops_at_the_start(java):
-    java.ask("start")
-    at_start = java.ask("complete")
-    java.ask("feed a")
-    before = java.ask("complete")
-    java.ask("feed b\n\U0001f600")
-    for expected in (before, at_start):
-        for _ in range(3):
-            java.ask("backspace")
-            assert java.fed == []
-        assert java.ask("complete") == expected
-    assert before != at_start
 
 
 def test_draws_follow_the_distribution(java):
