@@ -13,6 +13,8 @@ from runtime.errors import EngineError
 _ZIG = Path(ziglang.__file__).with_name("zig")
 _ANDROID_PAGE = 16384  # Google Play asks for segments aligned to this
 _WASM_STACK = 16384
+# If one object has this note, GNU ld warns of those that lack it, as all of GCC's firmware does.
+_WITHOUT_STACK_NOTE = "SECTIONS { /DISCARD/ : { *(.note.GNU-stack) } }"
 
 
 def zig(folder: Path, *arguments: str) -> None:
@@ -65,7 +67,8 @@ def link(folder: Path, platform: Platform, name: str, objects: Sequence[str]) ->
             zig(folder, "ar", "rcsD", "--format=darwin", file, *objects)
     else:  # one object, which has the ABI attributes of the first
         zig(folder, "ld.lld", "--entry=0", *objects, "-o", "trial.elf")
-        zig(folder, "ld.lld", "--relocatable", *objects, "-o", "all.o")
+        (folder / "script.ld").write_text(_WITHOUT_STACK_NOTE)
+        zig(folder, "ld.lld", "--relocatable", "--script=script.ld", *objects, "-o", "all.o")
         zig(folder, "ar", "rcsD", "--format=gnu", file, "all.o")
     return {path: (folder / Path(path).name).read_bytes() for path in platform.paths(name)}
 
