@@ -87,6 +87,8 @@ def _portable(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
 
 def _arm_dsp(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
     """An ordinary register holds two 16-bit numbers."""
+    if len(pairs) > 1:
+        return _arm_dsp_int4(builder, sums, pairs)
     total = builder.bitcast(sums, I32)
     for pair in pairs:
         even = [builder.bitcast(vector, I32) for vector in pair]
@@ -97,12 +99,29 @@ def _arm_dsp(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
     return builder.bitcast(total, sums.type)
 
 
-def _helium(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
-    """LLVM makes one VMLADAVA of this, which adds 16 products to a scalar."""
-    total, wide = builder.bitcast(sums, I32), ir.VectorType(I32, 16)
+def _arm_dsp_int4(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
+    """One instruction shifts and masks two weights, but only with a mask in a register."""
+    hide = ir.InlineAsm(ir.FunctionType(I32, [I32]), "", "=r,0")  # or LLVM uses an immediate
+    mask = builder.call(hide, [I32(0x000F000F)], attrs=("readnone", "nounwind"))
+    # Knowing its zeros, LLVM drops the masks that the weights came with.
+    builder.assume(builder.icmp_unsigned("==", builder.and_(mask, I32(~0x000F000F)), I32(0)))
+    total = builder.bitcast(sums, I32)
     for pair in pairs:
-        products = builder.mul(*(builder.sext(recast(builder, v, I8), wide) for v in pair))
-        total = builder.add(total, call(builder, "llvm.vector.reduce.add.v16i32", I32, products))
+        inputs, weights = (builder.bitcast(vector, I32) for vector in pair)
+        for shift in map(I32, (0, 8)):
+            turned = call(builder, "llvm.fshr.i32", I32, inputs, inputs, shift)
+            wide = call(builder, "llvm.arm.sxtb16", I32, turned)
+            two = builder.and_(builder.lshr(weights, shift), mask)
+            total = call(builder, "llvm.arm.smlad", I32, wide, two, total)
+    return builder.bitcast(total, sums.type)
+
+
+def _helium(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
+    """VMLADAVA adds 16 products to a scalar."""
+    total, signed_sum = builder.bitcast(sums, I32), [I32(0)] * 3
+    for pair in pairs:
+        factors = (recast(builder, vector, I8) for vector in pair)
+        total = call(builder, "llvm.arm.mve.vmldava.v16i8", I32, *signed_sum, total, *factors)
     return builder.bitcast(total, sums.type)
 
 
