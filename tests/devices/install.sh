@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs, under .tools, what the `devices` tests here need. For Debian 12 on x86-64.
-# Each part is installed once; delete its folder to install it again.
+# Installs what the `devices` tests here and in tests/export/library need. For Debian 12 on x86-64.
+# Each part under .tools is installed once; delete its folder to install it again.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 python=$PWD/.venv/bin/python
@@ -45,6 +45,19 @@ aarch64() {
   # Compiling to bytecode is far quicker here than under emulation.
   "$python" -m compileall -qq "$1/packages" "$1/root/usr/lib/python3.11" || true
 }
+
+# For the compiled libraries: a JDK, emulators, GNU's tools for Cortex-M, and a loader for Arm.
+missing=()
+for pair in javac:default-jdk-headless qemu-aarch64-static:qemu-user-static \
+  qemu-system-arm:qemu-system-arm arm-none-eabi-gcc:gcc-arm-none-eabi \
+  /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1:libc6-arm64-cross; do
+  command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+done
+if ((${#missing[@]})); then
+  [ "$(id -u)" = 0 ] && as_root= || as_root=sudo
+  $as_root apt-get update -qq
+  $as_root apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
 
 for part in vulkan onnxruntime-webgpu aarch64; do
   folder=$PWD/.tools/$part
