@@ -65,13 +65,31 @@ def _avx2(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
 
 
 def _of_shorts(
-    name: str, signed: bool, builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs
+    name: str, builder: ir.IRBuilder, sums: ir.Value, *factors: Sequence[ir.Value]
 ) -> ir.Value:
     """With an instruction that multiplies 16-bit numbers and adds neighbours."""
+    products = (call(builder, name, sums.type, *pair) for pair in zip(*factors, strict=True))
+    return builder.add(sums, reduce(builder.add, products))
+
+
+def _sse2(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
     for inputs, weights in pairs:
-        wide = _halves(builder, inputs, I16, signed), _halves(builder, weights, I16)
-        products = (call(builder, name, sums.type, *half) for half in zip(*wide, strict=True))
-        sums = builder.add(sums, reduce(builder.add, products))
+        wide = _halves(builder, inputs, I16, signed=False), _halves(builder, weights, I16)
+        sums = _of_shorts("llvm.x86.sse2.pmadd.wd", builder, sums, *wide)
+    return sums
+
+
+def _wasm(builder: ir.IRBuilder, sums: ir.Value, pairs: Pairs) -> ir.Value:
+    """Takes wide inputs, and so unpacks the weights with one shift in place of three.
+
+    Two weights a and b are the 16-bit number w = a + 256 b, where a is unsigned.
+    Then a x + b y = w x + b (y - 256 x). The inputs come as x and y - 256 x.
+    """
+    for inputs, weights in pairs:
+        both = recast(builder, weights, I16)
+        unpacked = both, builder.ashr(both, constant(both.type, 8))
+        wide = [recast(builder, vector, I16) for vector in inputs]
+        sums = _of_shorts("llvm.wasm.dot", builder, sums, wide, unpacked)
     return sums
 
 
@@ -132,6 +150,7 @@ class Tiling:
     width: int = 64  # outputs in a tile
     depth: int = 1  # words of one output that lie together
     input_zero: int = 0  # 128 makes inputs unsigned, as x86 wants them
+    wide_inputs: bool = False  # 16 bits each, and every other weight unsigned; see `_wasm`
 
     @property
     def header_rows(self) -> int:
@@ -156,16 +175,15 @@ def _vnni(bits: int) -> Dot:
 
 _X86 = Tiling(input_zero=128)
 _SDOT = partial(_one_instruction, "llvm.aarch64.neon.sdot.v4i32.v16i8", I8)
-_PMADDWD = partial(_of_shorts, "llvm.x86.sse2.pmadd.wd", False)
-_WASM_DOT = partial(_of_shorts, "llvm.wasm.dot", True)
+_WASM = Tiling(32, wide_inputs=True)
 
 AVX512_VNNI = InstructionSet("AVX-512 VNNI", "avx512vnni", _vnni(512), 16, 16, _X86, (4, 2))
 AVX_VNNI = InstructionSet("AVX-VNNI", "avxvnni", _vnni(256), 8, 8, _X86, (4,))
 AVX2 = InstructionSet("AVX2", "avx2", _avx2, 8, 8, _X86, (4,))
-SSE2 = InstructionSet("SSE2", "sse2", _PMADDWD, 4, 8, _X86)
+SSE2 = InstructionSet("SSE2", "sse2", _sse2, 4, 8, _X86)
 ARM_DOT = InstructionSet("Arm dot product", "dotprod", _SDOT, 4, 16, block_rows=(4,))
 PORTABLE = InstructionSet("portable", None, _portable, 4, 16)
-WASM_SIMD = InstructionSet("WebAssembly SIMD", "simd128", _WASM_DOT, 4, 8, Tiling(32), (4,))
+WASM_SIMD = InstructionSet("WebAssembly SIMD", "simd128", _wasm, 4, 8, _WASM)
 ARM_DSP = InstructionSet("Arm DSP", "dsp", _arm_dsp, 1, 4, Tiling(4))
 HELIUM = InstructionSet("Helium", "mve", _helium, 1, 4, Tiling(4, depth=4))
 

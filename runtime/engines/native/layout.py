@@ -46,6 +46,7 @@ class Model(Struct):
     tile_depth: int
     header_rows: int
     input_zero: int
+    wide_inputs: int
 
 
 class Scratch(Struct):
@@ -53,6 +54,7 @@ class Scratch(Struct):
 
     x: IntMatrix  # [R, words of the widest input]: what a layer reads from below
     previous: IntMatrix  # the same, for what it reads of its own h
+    wide: IntMatrix  # [R, twice those words, or 0]: a product's inputs, where the CPU widens them
     offsets: IntVector  # [R], added to a row's integer sums
     gates: FloatMatrix  # [R, 4 * widest layer]: the input's share, then the gates
     recurrent: FloatMatrix  # [2R, the same]: the share of h, in the first layer and in another
@@ -102,6 +104,7 @@ def model_fields(packed: Packed, reset: int | None, tiling: Tiling) -> dict[str,
         "tile_depth": tiling.depth,
         "header_rows": tiling.header_rows,
         "input_zero": tiling.input_zero,
+        "wide_inputs": tiling.wide_inputs,
     }
 
 
@@ -117,6 +120,7 @@ def plan_scratch(model: dict[str, Any], rows: int, threads: int) -> tuple[Direct
         {
             "x": (rows, words),
             "previous": (rows, words),
+            "wide": (rows, 2 * words * model["wide_inputs"]),
             "offsets": (rows,),
             "gates": (rows, gates),
             "recurrent": (2 * rows, gates),

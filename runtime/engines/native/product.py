@@ -13,7 +13,7 @@ from numba import types
 
 from runtime.engines.native.instructions import I32, best_for_host
 from runtime.engines.native.layout import BITS, Model, Scratch
-from runtime.engines.native.tiles import INT4_OFFSET, TILE_PRODUCT, define_tile_product
+from runtime.engines.native.tiles import EVEN_OFFSET, INT4_OFFSET, TILE_PRODUCT, define_tile_product
 from runtime.jit.compiler import helper, inlined
 from runtime.jit.intrinsics import (
     address_of,
@@ -24,7 +24,7 @@ from runtime.jit.intrinsics import (
     intrinsic,
     to_int32,
 )
-from runtime.jit.structs import FloatMatrix, IntMatrix
+from runtime.jit.structs import FloatMatrix, IntMatrix, IntVector
 
 HOST = best_for_host()
 
@@ -74,12 +74,13 @@ def _multiply_share(
     row = model.matrices[matrix]
     first_word, wide, lines = row[0], row[1], row[3]
     tile_bytes = 4 * (model.header_rows + lines * model.tile_depth) * model.tile_width
+    x_stride = scratch.wide.shape[1] if model.wide_inputs else scratch.x.shape[1]
     for count in range(end - begin):
         number = end - 1 - count if backward else begin + count
         tile = address_of(model.words) + 4 * first_word + number * tile_bytes
         tile_product(
             (tile, x, scratch.offsets, y + 4 * number * model.tile_width),
-            (scratch.x.shape[1], y_stride, rows, lines, row[BITS], number == wide, backward),
+            (x_stride, y_stride, rows, lines, row[BITS], number == wide, backward),
         )
 
 
@@ -96,6 +97,19 @@ def _take_share(model: Model, scratch: Scratch, share: int) -> bool:
     if share:
         atomic_swap(slot, _TAKEN, _DONE)
     return True
+
+
+@helper
+def _widen(inputs: int, count: int, row: IntVector) -> int:
+    """Write `count` pairs of bytes as `instructions._wasm` wants them. Gives the even ones' sum."""
+    pairs, total = array_at(inputs, np.int16, (count,)), np.int32(0)
+    evens = array_at(row, np.int16, (count,))
+    partners = array_at(row[len(row) >> 1 :], np.int16, (count,))
+    for index in range(count):
+        even = np.int8(pairs[index])
+        evens[index], partners[index] = even, (pairs[index] >> 8) - (even << 8)
+        total = np.int32(total + even)
+    return total
 
 
 @helper
@@ -118,6 +132,11 @@ def _multiply(
             total = to_int32(total + (inputs[index] ^ np.uint8(128 - model.input_zero)))
         unsigned_excess = (128 - model.input_zero) * len(inputs) if is_int4 else 0
         scratch.offsets[row] = -INT4_OFFSET * (total - unsigned_excess)
+        if model.wide_inputs:
+            pairs = (4 if is_int4 else 2) * model.matrices[matrix, 3]
+            even_sum = _widen(first, pairs, scratch.wide[row])
+            scratch.offsets[row] -= 0 if is_int4 else EVEN_OFFSET * even_sum
+    x = address_of(scratch.wide) if model.wide_inputs else x
 
     jobs = scratch.jobs
     if not (len(jobs) and jobs[0, SHARES]):

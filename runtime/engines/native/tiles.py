@@ -20,6 +20,7 @@ from runtime.model.weights import Floats
 
 NARROW_TILE = 16
 INT4_OFFSET = 8  # int4 weights are stored unsigned, which saves extending their sign
+EVEN_OFFSET = 128  # with wide inputs, so is every other int8 weight
 TILE_PRODUCT = "charlstm.tile_product"
 
 # Each load then strides by 1 kB. LLVM would choose 2 kB, which AMD's prefetcher follows less well.
@@ -40,6 +41,8 @@ def tile_matrix(
     start = np.zeros(len(values), np.int32)
     if bits != 32:
         start -= tiling.input_zero * values.sum(1, np.int32)
+    if bits == 8 and tiling.wide_inputs:
+        values.view(np.uint8)[:, ::2] ^= EVEN_OFFSET
     if bits == 4:
         halves = (values + INT4_OFFSET).view(np.uint8).reshape(len(values), -1, 2, 4 * tiling.depth)
         values = (halves[:, :, 0] | halves[:, :, 1] << 4).reshape(len(values), -1)
@@ -75,7 +78,8 @@ def define_tile_product(
                 )
                 for row in (b.add(first, I32(number)) for number in range(count))
             ]
-            _emit_block(b, instructions, size, width, tile, lines, operands, is_backward)
+            sizes = lines, x_stride
+            _emit_block(b, instructions, size, width, tile, *sizes, operands, is_backward)
             b.store(b.add(first, I32(count)), next_row)
 
     width = instructions.tiling.width
@@ -116,6 +120,7 @@ def _emit_block(
     width: int,
     tile: ir.Value,
     lines: ir.Value,
+    x_stride: ir.Value,
     rows: Sequence[tuple[ir.Value, ir.Value, ir.Value]],
     backward: bool,
 ) -> None:
@@ -163,10 +168,15 @@ def _emit_block(
                     else _splat(b, _load(b, here, half), words)
                     for half in range(halves)
                 ]
+                if instructions.tiling.wide_inputs:  # the second half of a row has their partners
+                    there = _at(b, here, b.lshr(x_stride, I32(1)))
+                    partners = (_splat(b, _load(b, there, half), words) for half in range(halves))
+                    inputs = list(zip(inputs, partners, strict=True))
                 for column in columns:
                     accumulate(sums[row, column], weights[column], inputs)
             body = b.block
         is_small = len(rows) == 1 and len(columns) * halves <= 8 and width > NARROW_TILE
+        is_small &= not instructions.tiling.wide_inputs  # two vectors of inputs fill the registers
         _unroll(body.terminator, _UNROLLED_LINES if is_small else 1)
 
         header = _at(b, tile, first)
