@@ -1,11 +1,6 @@
-// Text and completions from an exported file. A state is {logProbs, h, c} and never changes.
+// Text from an exported file. A state is {logProbs, h, c} and never changes.
 
 import { openEngine } from "./engines.js";
-
-export const IN_WORD = /[\p{L}\p{M}\p{N}'’]/u;
-export const WHOLE_WORD = /\p{Ideographic}/u; // Chinese marks no word's end
-const MAX_LENGTH = 24;
-const BEAM = 12;
 
 /** The manifest is one line of JSON in every file, so finding it takes no parser. */
 function readManifest(bytes) {
@@ -14,7 +9,7 @@ function readManifest(bytes) {
   if (begin < 0 || end < 0) throw new Error("it has no charlstm manifest. Export it again");
   const manifest = JSON.parse(new TextDecoder().decode(bytes.subarray(begin, end)));
   if (manifest.version !== 1) {
-    throw new Error(`it has format version ${manifest.version}, and this page reads version 1`);
+    throw new Error(`it has format version ${manifest.version}, and this code reads version 1`);
   }
   return manifest;
 }
@@ -24,8 +19,6 @@ function logSoftmax(logits) {
   const shift = top + Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit - top), 0));
   return logits.map((logit) => logit - shift);
 }
-
-const best = (items, count) => items.sort((a, b) => b.score - a.score).slice(0, count);
 
 export class Model {
   static async load(bytes) {
@@ -44,10 +37,6 @@ export class Model {
     this.engine = engine;
     this.zeros = new Float32Array(manifest.widths.reduce((a, b) => a + b));
     this.tokenOf = new Map(manifest.vocabulary.map((character, token) => [character, token]));
-    const writable = [...manifest.vocabulary.keys()].filter((t) => t !== manifest.unknown_token);
-    const inWord = (token) => IN_WORD.test(manifest.vocabulary[token]);
-    this.letters = writable.filter(inWord);
-    this.wordEnds = writable.filter((token) => !inWord(token));
   }
 
   /** Replays the file's known answers, as `charlstm check` does. */
@@ -89,32 +78,5 @@ export class Model {
       yield vocabulary[token];
       state = await this.advance(state, token);
     }
-  }
-
-  /** The n likeliest ways for the word to end, as {suffix, score}, by beam search. */
-  async complete(state, n = 3) {
-    let found = [];
-    let live = [{ ...state, suffix: "", score: 0 }];
-    // Scores only fall, so a prefix that is below the n-th result cannot win.
-    const canWin = (score) => found.length < n || score > found[n - 1].score;
-    for (let length = 1; live.length > 0; length++) {
-      const longer = live.flatMap((from) =>
-        this.letters.map((token) => ({ from, token, score: from.score + from.logProbs[token] })),
-      );
-      live = [];
-      for (const { from, token, score } of best(longer, Math.max(BEAM, n))) {
-        if (!canWin(score)) break;
-        const character = this.manifest.vocabulary[token];
-        const suffix = from.suffix + character;
-        let ending = 1;
-        if (length < MAX_LENGTH && !WHOLE_WORD.test(character)) {
-          const next = await this.advance(from, token);
-          live.push({ ...next, suffix, score });
-          ending = this.wordEnds.reduce((sum, end) => sum + Math.exp(next.logProbs[end]), 0);
-        }
-        if (ending > 0) found = best([...found, { suffix, score: score + Math.log(ending) }], n);
-      }
-    }
-    return found;
   }
 }
