@@ -21,9 +21,9 @@ from benchmarks.report import markdown
 from export.library import export_library
 from export.native import export_native
 from export.targets.compiled.linking import zig
-from runtime.console import Arguments, command, show
-from runtime.model_file import ModelFile
-from runtime.packed import Packed
+from runtime.cli.console import Arguments, command, show
+from runtime.model.model_file import ModelFile
+from runtime.model.packed import Packed
 
 SOURCES = Path(__file__).with_name("board")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from runtime import Generator
-from runtime.alphabet import Alphabet
+from runtime.model.alphabet import Alphabet
 from train.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node")

@@ -10,8 +10,8 @@ import pytest
 
 from benchmarks.chromium import PROJECT, Files, chromium, served
 from runtime import Generator
-from runtime.alphabet import Alphabet
-from runtime.weights import Layer, Weights
+from runtime.model.alphabet import Alphabet
+from runtime.model.weights import Layer, Weights
 from train.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.devices
