@@ -10,7 +10,7 @@ DEMO := artifacts/demo
 
 .PHONY: demo test test-devices test-install lint
 
-demo: .venv/has-export artifacts/demo.txt
+demo: .venv/has-library artifacts/demo.txt
 	$(BIN)/python -m train "$(CORPUS)" -o $(DEMO).pt --minutes $(MINUTES) --overwrite
 	$(BIN)/python -m export $(DEMO).pt
 	$(BIN)/python -m export.parity $(DEMO).pt $(DEMO).onnx $(DEMO).tflite $(DEMO).npz
@@ -48,7 +48,7 @@ artifacts/demo.txt: | .venv/has-torch
 	fi
 	touch $@
 
-.venv/has-export .venv/has-dev: .venv/has-%: .venv/has-torch pyproject.toml
+.venv/has-library .venv/has-dev: .venv/has-%: .venv/has-torch pyproject.toml
 	$(PIP) --editable '.[$*]'
 	touch $@
 

@@ -36,7 +36,6 @@ class Vector:
     length: int
     greedy: str  # `length` characters; a model of lines stops before its line break
     endless: str  # always `length` characters: a model of lines goes on, through its resets
-    completions: list[tuple[str, float]]  # the best three suffixes and their log-probabilities
 
 
 @pytest.fixture(scope="session", params=["english", "lines", "chinese"])
@@ -67,7 +66,6 @@ def vectors():
                 LENGTH,
                 generator.generate(prompt, LENGTH, temperature=0),
                 generator.generate(prompt, LENGTH, temperature=0, stop=()),
-                [tuple(found) for found in generator.complete(prompt, 3)],
             )
             for name, prompt in PROMPTS.items()
         ]

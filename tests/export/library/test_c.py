@@ -60,6 +60,14 @@ def test_no_input_leads_outside_a_buffer(name, case_of, library, tmp_path):
     assert counts[0] > 2000
 
 
+def test_the_program_in_the_docs_writes_pythons_text(case_of, library, tmp_path):
+    page = (HERE.parents[2] / "docs/library.md").read_text("utf-8")
+    (tmp_path / "main.c").write_text(re.search(r"(?s)```c\n(.*?)```", page)[1])
+    case = case_of("default")
+    found = run_c(tmp_path / "main.c", library(case.model, "host"), tmp_path)
+    assert found == (case.generator.generate("ROMEO:", 80, seed=7) + "\n").splitlines()
+
+
 class Sampling(ctypes.Structure):
     _fields_ = (
         *[("seed", c_uint64), ("position", c_uint64), ("temperature", c_float)],
