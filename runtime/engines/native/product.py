@@ -102,13 +102,13 @@ def _take_share(model: Model, scratch: Scratch, share: int) -> bool:
 @helper
 def _widen(inputs: int, count: int, row: IntVector) -> int:
     """Write `count` pairs of bytes as `instructions._wasm` wants them. Gives the even ones' sum."""
-    pairs, total = array_at(inputs, np.int16, (count,)), np.int32(0)
+    pairs, total = array_at(inputs, np.int16, (count,)), to_int32(0)
     evens = array_at(row, np.int16, (count,))
     partners = array_at(row[len(row) >> 1 :], np.int16, (count,))
     for index in range(count):
         even = np.int8(pairs[index])
         evens[index], partners[index] = even, (pairs[index] >> 8) - (even << 8)
-        total = np.int32(total + even)
+        total = to_int32(total + even)
     return total
 
 

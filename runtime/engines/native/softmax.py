@@ -92,7 +92,7 @@ def _measure(keys: IntVector, least: np.int32, by_value: bool) -> tuple[int, int
         count = to_int32(count + (keys[index] >= least))
     total = 0
     for index in range(len(keys) if by_value else 0):
-        total += keys[index] if keys[index] >= least else np.int32(0)
+        total += keys[index] if keys[index] >= least else to_int32(0)
     return count, total if by_value else count
 
 
