@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--embedding", type=int, metavar="N", help="its width (the first layer's); 0 is one-hot")
     add("--size", help="pick the shape whose int8 export fits, such as 100kB")
     add("--init", metavar="OTHER.pt", help="fine-tune this model, extending its vocabulary")
+    add("--teacher", metavar="BIG.pt", help="distil this model: learn from its predictions too")
 
     add = parser.add_argument_group("text").add_argument
     add("--lines", action="store_true", help="each line is an item of its own, such as a name")

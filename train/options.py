@@ -43,6 +43,7 @@ class TrainingKeywords(TypedDict, total=False):
     embedding: int | None
     size: int | None
     init: "Checkpoint | PathLike | None"
+    teacher: "Checkpoint | PathLike | None"
     lines: bool
     encoding: str | None
     column: str | None
@@ -73,6 +74,7 @@ class TrainingOptions:
     embedding: int | None = None  # 0 is one-hot input
     size: int | None = None  # picks the three above so that the int8 export fits these bytes
     init: "Checkpoint | PathLike | None" = None  # fine-tune this model
+    teacher: "Checkpoint | PathLike | None" = None  # learn from this model's predictions
 
     # The text.
     lines: bool = False

@@ -28,6 +28,13 @@ class Recipe:
     exact_ending: float = 0.15  # the last share of the budget, which uses the full softmax
     unknown_share: float = 0.002  # of the inputs, which the unknown character replaces
     blend: float = 0  # after a worse validation, also try this far from the best to the latest
+    written_rows: int = 24  # with a teacher: how many of the rows it writes
+    teacher_weight: float = 0.5  # its share of the targets on the corpus's rows
+
+    def for_distillation(self) -> Self:
+        """Most of the text is written anew for each step, so no dropout is needed."""
+        rows = max(1, self.rows - self.written_rows)
+        return replace(self, rows=rows, dropout=0, recurrent_dropout=0)
 
     def for_fine_tuning(self) -> Self:
         """Lower rates, since the full ones make a trained model forget what it knows.

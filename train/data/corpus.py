@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -25,6 +26,7 @@ class Corpus:
         self.only_held_out = ""  # the characters of the held-out files that the others lack
         self._counts = np.zeros(sys.maxunicode + 1, np.int64)
         self._hash = hashlib.sha256()
+        self.checksum = 0  # of the corpus's files alone, however they are split
 
     def read(
         self,
@@ -41,13 +43,13 @@ class Corpus:
             texts = (normalize_stream(read_source(path, options), nfc) for path in paths)
             return _joined(texts)
 
-        fraction = options.val_fraction or 0
+        text, fraction = map(self._summed, chunks(files)), options.val_fraction or 0
         if options.lines:
-            for training, held_out in split_lines(chunks(files), fraction):
+            for training, held_out in split_lines(text, fraction):
                 self._add(self.training, self._hashed(training))
                 self._add(self.held_out, self._hashed(held_out))
         else:
-            whole = map(self._hashed, chunks(files))
+            whole = map(self._hashed, text)
             for training, held_out in split_stretches(whole, 0 if hold_out_end else fraction):
                 self._add(self.training, training)
                 self._add(self.held_out, held_out)
@@ -80,6 +82,10 @@ class Corpus:
         for text in (block for block, _ in split_lines(chunks, 0)) if lines else chunks:
             self._add(self.held_out, self._hashed(text))
         self.only_held_out = "".join(map(chr, np.flatnonzero(self._counts * unseen)))
+
+    def _summed(self, text: str) -> str:
+        self.checksum = zlib.crc32(text.encode("utf-8", "surrogatepass"), self.checksum)
+        return text
 
     def _hashed(self, text: str) -> str:
         self._hash.update(text.encode("utf-8", "surrogatepass"))

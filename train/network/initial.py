@@ -1,5 +1,6 @@
 """The model that a run starts from: a new one, or a trained one with its vocabulary extended."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,8 +20,11 @@ _FREQUENCY_SAMPLE = 1 << 20  # characters
 _PREDICTION_SAMPLE = 512
 
 
-def plan_model(corpus: Corpus, options: TrainingOptions) -> tuple[Shape, Alphabet]:
-    characters = _vocabulary([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary)
+def plan_model(
+    corpus: Corpus, options: TrainingOptions, taught: Sequence[str] = ()
+) -> tuple[Shape, Alphabet]:
+    """`taught` are a teacher's characters, which rank after the corpus's."""
+    characters = _vocabulary([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary, taught)
     alphabet = Alphabet.of(characters, options.lines)
     shape = choose_shape(options, len(alphabet))
     if (count := shape.parameters(len(alphabet))) > _MAX_PARAMETERS:
@@ -104,7 +108,9 @@ def _frequencies(corpus: Corpus, alphabet: Alphabet) -> Floats:
     return (counts / counts.sum()).astype(np.float32)
 
 
-def _vocabulary(required: list[str], corpus: Corpus, limit: int | None) -> list[str]:
+def _vocabulary(
+    required: list[str], corpus: Corpus, limit: int | None, extra: Sequence[str] = ()
+) -> list[str]:
     """The required characters, then as many of the corpus's most frequent as the limit allows."""
-    characters = list(dict.fromkeys([*required, *corpus.characters()]))
+    characters = list(dict.fromkeys([*required, *corpus.characters(), *extra]))
     return characters[: max(limit, len(required))] if limit else characters

@@ -32,9 +32,11 @@ class Recurrence(torch.autograd.Function):
         ctx.saved = (gates, recurrent, carry_mask, hs, cs)
 
         matrix, scratch = prepacked(recurrent, len(h)), np.empty(len(recurrent), np.float32)
-        gate_at, carry_at, h_at, c_at, output_at = map(_array, (gates, carry_mask, hs, cs, outputs))
+        gate_at, carry_at, h_at, c_at, output_at = map(
+            as_operands, (gates, carry_mask, hs, cs, outputs)
+        )
         for t, h_read in enumerate(hs[:-1]):
-            from_h = _array(product(h_read, matrix))
+            from_h = as_operands(product(h_read, matrix))
             results = c_at[t + 1], output_at[t], h_at[t + 1]
             cell.forward(gate_at[t], from_h, carry_at[t], c_at[t], *results, scratch)
         last_c = cs[-1].clone()
@@ -46,16 +48,18 @@ class Recurrence(torch.autograd.Function):
         gates, recurrent, carry_mask, hs, cs = ctx.saved
         del ctx.saved
         dh = d_outputs.clone(memory_format=torch.contiguous_format)
-        gate_at, carry_at, dh_at, c_at = map(_array, (gates, carry_mask, dh, cs))
+        gate_at, carry_at, dh_at, c_at = map(as_operands, (gates, carry_mask, dh, cs))
         dc, scratch = np.zeros_like(c_at[0]), np.empty(len(recurrent), np.float32)
         matrix = prepacked(recurrent.T, len(dc))
         for t, d_gates in reversed(list(enumerate(gates))):
             cell.backward(gate_at[t], carry_at[t], c_at[t], c_at[t + 1], dh_at[t], dc, scratch)
             if t:
-                cell.add_state_gradient(_array(product(d_gates, matrix)), carry_at[t], dh_at[t - 1])
+                cell.add_state_gradient(
+                    as_operands(product(d_gates, matrix)), carry_at[t], dh_at[t - 1]
+                )
         h_read = hs[:-1].masked_fill_(carry_mask[..., None] == 0, 0)
         return gates, matrix_gradient(h_read.flatten(0, 1), gates.flatten(0, 1)), None, None, None
 
 
-def _array(tensor: Tensor) -> cell.Operands:
+def as_operands(tensor: Tensor) -> cell.Operands:
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -9,6 +9,7 @@ from train.data.batches import Batch
 from train.network.model import CharLSTM, layer_parameters
 from train.network.products import linear
 from train.network.recurrence import Recurrence
+from train.network.soft_targets import SoftTargets
 from train.network.softmax import output_loss
 
 LSTMState = tuple[Tensor, Tensor]
@@ -29,6 +30,7 @@ class WindowLoss(nn.Module):
         state: LSTMState,
         dropouts: tuple[float, float] = (0, 0),
         negative_share: float = 1,
+        soft_targets: SoftTargets | None = None,
     ) -> tuple[Tensor, LSTMState]:
         model = self.model
         x = model.embed(batch.tokens) if self._use_nn_lstm else batch.tokens
@@ -44,9 +46,11 @@ class WindowLoss(nn.Module):
             h_next.append(x[-1].detach())
             c_next.append(c.detach())
             x = dropout(x, dropouts[0])
-        loss = output_loss(
-            model, x.flatten(0, 1), batch.targets.flatten(), negative_share, self.dtype
-        )
+        top, targets = x.flatten(0, 1), batch.targets.flatten()
+        if soft_targets is None:
+            loss = output_loss(model, top, targets, negative_share, self.dtype)
+        else:
+            loss = soft_targets.loss(model, top, targets, self.dtype)
         return loss, (torch.cat(h_next, 1), torch.cat(c_next, 1))
 
     def _project(self, layer: nn.Module, x: Tensor) -> Tensor:

@@ -32,6 +32,10 @@ class Hardware:
         distributed.all_gather(parts, rows)
         return torch.cat(parts)
 
+    def own_rows(self, rows: Tensor) -> Tensor:
+        """This process's share of what `gather` returns."""
+        return rows.chunk(self.processes)[self.rank]
+
     def largest(self, *values: float) -> list[float]:
         """Each value's maximum over the processes, so that all take the same decision."""
         if self.processes == 1:

@@ -23,12 +23,15 @@ _RECIPE_FIELDS = {
     "weight_decay": "weight_decay", "warmup_steps": "warmup_steps", "cooldown": "cooldown",
     "averaging": "averaging", "dropout": "dropout", "recurrent_dropout": "recurrent_dropout",
     "tying": "tying", "sampled_rivals": "sampled_rivals", "exact_ending": "exact_ending",
-    "unknown_share": "unknown_share", "blend": "blend",
+    "unknown_share": "unknown_share", "blend": "blend", "written_rows": "written_rows",
+    "teacher_weight": "teacher_weight",
 }  # fmt: skip
 
 
 def new_settings(options: TrainingOptions, init: Checkpoint | None) -> Settings:
     recipe = options.recipe if init is None else options.recipe.for_fine_tuning()
+    if options.teacher is not None:
+        recipe = recipe.for_distillation()
     return {
         "init": init and init.model_id,
         "given_recipe": _stored_recipe(options.recipe),
@@ -72,6 +75,30 @@ def record_inputs(settings: Settings, corpus_digest: str, processes: int) -> Non
         )
 
 
+def load_teacher(settings: Settings, options: TrainingOptions) -> Checkpoint | None:
+    """The teacher of a resumed run: the one given, or the file that the run recorded."""
+    if not (began := settings.get("teacher")):
+        if options.teacher is not None:
+            raise _changed("--teacher", "given", None)
+        return None
+    if options.teacher is None and not (began["path"] and Path(began["path"]).exists()):
+        place = f"is no longer at {began['path']}" if began["path"] else "was in no file"
+        raise InputError(f"this run's teacher {place}. Give it with --teacher to resume")
+    teacher = Checkpoint.of(options.teacher or began["path"])
+    if teacher.model_id != began["model_id"]:
+        raise InputError(
+            f"the teacher has changed since this run began: it was model {began['model_id']}, and "
+            f"is {teacher.model_id}. Give the first to --resume, or go on from here with --init"
+        )
+    return teacher
+
+
+def record_teacher(settings: Settings, options: TrainingOptions, teacher: Checkpoint) -> None:
+    stored = settings.setdefault("teacher", {"model_id": teacher.model_id, "path": None})
+    if options.teacher is not None and not isinstance(options.teacher, Checkpoint):
+        stored["path"] = str(Path(options.teacher).absolute())
+
+
 def _option_settings(options: TrainingOptions) -> Settings:
     stored = {name: getattr(options, name) for name in (*_FIXED, "encoding", "val_text")}
     if options.val_text not in (None, STANDARD_INPUT):
@@ -100,7 +127,7 @@ def _refuse_changes(
     if "hidden" in given:
         widths = options.widths
         asked["hidden"] = widths[:1] * began["layers"] if len(set(widths)) == 1 else widths
-    if "init" in given and stored["init"] and began["lines"]:
+    if began["lines"] and any(name in given and stored.get(name) for name in ("init", "teacher")):
         asked.pop("lines", None)  # a model of lines stays one, whatever is asked
     if began["val_text"]:
         asked.pop("val_text", None)  # the file may move; its text is in the digest

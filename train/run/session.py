@@ -12,6 +12,8 @@ from runtime.files import PathLike
 from train.checkpoint import Checkpoint
 from train.data.corpus import Corpus
 from train.data.sources import find_files, notice_tables
+from train.distillation.held_out import following_teacher, is_known_unseen
+from train.distillation.teacher import taught_characters
 from train.network.initial import extended_model, new_model, plan_model
 from train.network.sizing import Shape
 from train.options import Budget, TrainingOptions
@@ -37,7 +39,7 @@ def run(
         if output is not None and os.environ.get("RANK", "0") == "0":
             check_writable(Path(output), [])
             stack.enter_context(locked(Path(output)))
-        earlier, options, settings = _earlier_model(output, options, given)
+        earlier, teacher, options, settings = _given_models(output, options, given)
         # Release 0.1.0 held out the corpus's end, kept its threads, and did not mark its plot.
         legacy = settings["began_in_0_1"]
 
@@ -45,15 +47,29 @@ def run(
         val_files = find_files(val_paths, options.encoding)
         old_plot = [options.plot] if legacy and options.plot else []
         files = find_files(paths, options.encoding, excluded=val_files + old_plot)
-        outputs = Outputs(output, options, files + val_files, unmarked_plot=legacy)
+        teacher_file = settings["teacher"]["path"] if teacher else None
+        inputs = [*files, *val_files, *filter(None, [teacher_file])]
+        outputs = Outputs(output, options, inputs, unmarked_plot=legacy)
         hardware = stack.enter_context(using_hardware(options, fixed_threads=legacy))
         corpus = stack.enter_context(closing(Corpus()))
-        nfc = earlier is None or earlier.alphabet.nfc
-        corpus.read(files, options, val_files, nfc=nfc, hold_out_end=legacy)
+        model = earlier or teacher
+        nfc = model is None or model.alphabet.nfc
+        corpus.read(
+            files,
+            options,
+            val_files,
+            nfc=nfc,
+            hold_out_end=legacy or settings.get("holds_out_end", False),
+        )
         resuming.record_inputs(settings, corpus.digest, hardware.processes)
+        settings["text"] = corpus.checksum
+        if teacher and len(corpus.held_out) and not options.resume:
+            _check_teacher_held_out(teacher, settings, hardware)
 
         if earlier is None:
-            shape, alphabet = plan_model(corpus, options)
+            taught = taught_characters(teacher.alphabet) if teacher else []
+            shape, alphabet = plan_model(corpus, options, taught)
+            alphabet = replace(alphabet, nfc=nfc)
         else:
             shape, alphabet = Shape.of(earlier.weights), earlier.alphabet
         on_cpu, saved = hardware.device.type == "cpu", output is not None
@@ -75,7 +91,7 @@ def run(
         if not quiet:
             notice(_describe(start, corpus, hardware))
         recipe = resuming.load_recipe(settings["recipe"])
-        trainer = Trainer(start, corpus.training, recipe, options.seed, hardware)
+        trainer = Trainer(start, corpus.training, recipe, options.seed, hardware, teacher)
         loop = TrainingLoop(trainer, start, corpus.held_out, hardware, began)
         try:
             if options.init is not None:
@@ -104,16 +120,39 @@ def _notice_text_problems(
         )
 
 
-def _earlier_model(
+def _check_teacher_held_out(
+    teacher: Checkpoint, settings: resuming.Settings, hardware: Hardware
+) -> None:
+    if not is_known_unseen(teacher, settings) and hardware.rank == 0:
+        notice(
+            "The teacher's file does not show whether it has learnt the held-out text. If it has, "
+            "the held-out loss will be too low: give --val-text that it has not seen"
+        )
+
+
+def _given_models(
     output: PathLike | None, options: TrainingOptions, given: Collection[str]
-) -> tuple[Checkpoint | None, TrainingOptions, resuming.Settings]:
-    """The checkpoint to resume or fine-tune, and the options and settings that follow from it."""
+) -> tuple[Checkpoint | None, Checkpoint | None, TrainingOptions, resuming.Settings]:
+    """The model to resume or fine-tune, the teacher, and the options and settings that follow."""
+    earlier: Checkpoint | None
     if options.resume:
-        return resuming.load_run(None if output is None else Path(output), options, given)
-    trained = None if options.init is None else Checkpoint.of(options.init)
-    if trained is not None and trained.alphabet.reset is not None:
-        options = replace(options, lines=True)
-    return trained, options, resuming.new_settings(options, trained)
+        path = None if output is None else Path(output)
+        earlier, options, settings = resuming.load_run(path, options, given)
+        teacher = resuming.load_teacher(settings, options)
+    else:
+        earlier, teacher = (
+            None if model is None else Checkpoint.of(model)
+            for model in (options.init, options.teacher)
+        )
+        if earlier is not None and earlier.alphabet.reset is not None:
+            options = replace(options, lines=True)
+        options, at_end = (
+            following_teacher(options, teacher, given) if teacher else (options, False)
+        )
+        settings = resuming.new_settings(options, earlier) | {"holds_out_end": at_end}
+    if teacher is not None:
+        resuming.record_teacher(settings, options, teacher)
+    return earlier, teacher, options, settings
 
 
 def _describe(start: Checkpoint, corpus: Corpus, hardware: Hardware) -> str:

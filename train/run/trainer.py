@@ -12,10 +12,12 @@ from torch import nn
 from runtime.errors import CharLSTMError
 from runtime.model.weights import Weights
 from train.checkpoint import Checkpoint
-from train.data.batches import Batches
+from train.data.batches import Batch, Batches
 from train.data.paged_text import PagedText
+from train.distillation.teacher import Teacher
 from train.network.model import CharLSTM, layer_parameters
 from train.network.sizing import Shape
+from train.network.soft_targets import SoftTargets
 from train.network.window import WindowLoss
 from train.recipe import Recipe
 from train.run.hardware import Hardware
@@ -28,13 +30,23 @@ class DivergedError(CharLSTMError):
 
 class Trainer:
     def __init__(
-        self, start: Checkpoint, text: PagedText, recipe: Recipe, seed: int, hardware: Hardware
+        self,
+        start: Checkpoint,
+        text: PagedText,
+        recipe: Recipe,
+        seed: int,
+        hardware: Hardware,
+        teacher: Checkpoint | None = None,
     ) -> None:
         self.recipe, self._seed, self._hardware = recipe, seed, hardware
         self.text_length = len(text)
         self._batches = Batches(text, start.alphabet, recipe, seed, hardware.processes)
         rows = self._batches.rows // hardware.processes
         self._own_rows = slice(hardware.rank * rows, (hardware.rank + 1) * rows)
+        self._teacher = None
+        if teacher is not None:
+            self._teacher = Teacher(teacher, start.alphabet, rows, recipe, hardware)
+            rows += recipe.written_rows
 
         self.averaged = self.window_loss(start.weights)  # what is validated and kept
         learning = self.window_loss(start.weights, hardware.bf16)
@@ -50,11 +62,17 @@ class Trainer:
 
     @property
     def characters(self) -> int:
-        return self._batches.characters
+        """Read so far, with those that a teacher wrote."""
+        return (
+            self._batches.characters
+            * len(self._state[0])
+            * self._hardware.processes
+            // self._batches.rows
+        )
 
     @property
     def epochs(self) -> float:
-        return self.characters / self.text_length
+        return self._batches.characters / self.text_length
 
     def window_loss(self, weights: Weights, bf16: bool = False) -> WindowLoss:
         device = self._hardware.device
@@ -71,12 +89,10 @@ class Trainer:
         recipe, hardware = self.recipe, self._hardware
         if hardware.free_cores:
             hardware.free_cores.set_threads()
-        batch = self._batches.take(recipe.window(self.steps))
-        batch = batch.part(np.s_[:, self._own_rows]).to(hardware.device)
-        self._seed_dropout()
+        batch, soft_targets = self._next_batch(self._seed_step())
         negative_share = recipe.negative_share(self.model.vocabulary_size, progress)
         dropouts = recipe.dropouts(self.epochs, self._parameters / self.text_length)
-        total, self._state = self._loss(batch, self._state, dropouts, negative_share)
+        total, self._state = self._loss(batch, self._state, dropouts, negative_share, soft_targets)
         loss = total / batch.targets.numel()
         self.model.zero_grad()
         loss.backward()
@@ -85,6 +101,13 @@ class Trainer:
         _move_towards(self.averaged, self.model, recipe.averaging / (self.steps + recipe.averaging))
         self.steps += 1
         return loss.item()
+
+    def _next_batch(self, seed: int) -> tuple[Batch, SoftTargets | None]:
+        window, teacher = self.recipe.window(self.steps), self._teacher
+        batch = self._batches.take(min(window, teacher.longest_window) if teacher else window)
+        batch = batch.part(np.s_[:, self._own_rows])
+        batch, soft_targets = teacher.teach(batch, seed) if teacher else (batch, None)
+        return batch.to(self._hardware.device), soft_targets
 
     def _update(self, rate: float) -> None:
         if not math.isfinite(nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)):
@@ -106,13 +129,16 @@ class Trainer:
             for name, p in self.model.stored_parameters().items()
         }
         batches = self._batches.state_dict()
-        return {"steps": self.steps, "h": h, "c": c, "batches": batches, "parameters": parameters}
+        own = {"steps": self.steps, "h": h, "c": c, "batches": batches, "parameters": parameters}
+        return own | {"teacher": self._teacher.state_dict()} if self._teacher else own
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         self.steps = stored["steps"]
-        h, c = (stored[name][self._own_rows].to(self._hardware.device) for name in "hc")
+        h, c = (self._hardware.own_rows(stored[name]).to(self._hardware.device) for name in "hc")
         self._state = (h, c)
         self._batches.load_state_dict(stored["batches"])
+        if self._teacher:
+            self._teacher.load_state_dict(stored["teacher"])
         for key, model in (("latest", self.model), ("averaged", self.averaged.model)):
             for name, parameter in model.stored_parameters().items():
                 parameter.data.copy_(stored["parameters"][name][key])
@@ -124,7 +150,8 @@ class Trainer:
             )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(states))})
 
-    def _seed_dropout(self) -> None:
+    def _seed_step(self) -> int:
+        """Seeds dropout, and returns the seed."""
         # Seeding each step leaves no generator state to store, on any device.
         entropy = np.random.SeedSequence([self._seed, self.steps, self._hardware.rank])
         seed = int(entropy.generate_state(1)[0])
@@ -132,6 +159,7 @@ class Trainer:
             torch.default_generator.manual_seed(seed)
         else:
             torch.manual_seed(seed)
+        return seed
 
 
 def _move_towards(moved: nn.Module, target: nn.Module, share: float) -> None:
