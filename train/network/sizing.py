@@ -1,7 +1,7 @@
 """A model's shape, and the largest one whose int8 export fits a number of bytes."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from runtime.errors import InputError
@@ -75,10 +75,15 @@ def choose_shape(options: TrainingOptions, vocabulary_size: int) -> Shape:
             f"characters takes {candidates[0].int8_bytes(vocabulary_size):,}. "
             "Raise --size, or drop rare characters with --max-vocabulary"
         )
-    return fitting[-1]
+    # Bytes that are too few for wider layers may still pay for a wider embedding.
+    best = fitting[-1]
+    wider = replace(best, embedding=min(2 * best.embedding, best.widths[-1]))
+    return wider if wider.int8_bytes(vocabulary_size) <= options.size else best
 
 
 def _balanced(width: int, layers: int, vocabulary_size: int) -> Shape:
     # A small vocabulary needs only a narrow embedding, which leaves more bytes for the layers.
     embedding = min(width, max(16, _WIDTH_STEP * round(2 * vocabulary_size**0.5 / _WIDTH_STEP)))
-    return Shape((width,) * layers, embedding)
+    # The native kernels work in blocks of 16, so 136 + 136 becomes 144 + 128.
+    widths = (width,) if layers == 1 else (width + width % 16, width - width % 16)
+    return Shape(widths, min(embedding, widths[-1]))

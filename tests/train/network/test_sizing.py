@@ -26,6 +26,7 @@ def test_sizes_are_read_in_decimal_and_binary_units():
 def test_the_chosen_shape_uses_most_of_the_bytes(vocabulary, size):
     shape = choose_shape(TrainingOptions(size=size), vocabulary)
     assert 0.7 * size < shape.int8_bytes(vocabulary) <= size
+    assert len(shape.widths) == 1 or all(width % 16 == 0 for width in shape.widths)
     arrays = random_weights(shape, vocabulary, seed=0).arrays().values()
     assert shape.parameters(vocabulary) == sum(array.size for array in arrays)
 
