@@ -45,8 +45,9 @@ RUNS = [
     run("benchmarks/training.py versus {corpus} --minutes 0.002", r"its best +\d+ +\d\.\d{4}"),
     run("benchmarks/training.py windows {corpus} {model}", r"windows of 256 +\d\.\d{4}"),
     run(
-        "benchmarks/training_sizes.py {corpus} --sizes 20kB --minutes 0.002 --plot {out}/sizes.png",
-        r"20kB .* \d\.\d{3} ",
+        "benchmarks/training_sizes.py {corpus} --sizes 20kB --steps 2 --teacher {model} "
+        "--plot {out}/sizes.png",
+        r"20kB +with a teacher .* \d\.\d{3} ",
     ),
     run("benchmarks/training_threads.py {corpus} --minutes 0.002 --ways python", r"python +[1-9]"),
     run(
