@@ -6,18 +6,16 @@ Run from the project's root, after `make test-devices` has installed the tools:
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from benchmarks.chromium import chromium, served
 from benchmarks.micro_engine import MicroEngine
 from benchmarks.provider_rules import refused
 from export.parity import LENGTH
@@ -106,27 +104,16 @@ def by_rules(target: str, trial: Trial) -> Result:
     )
 
 
-class _Files(SimpleHTTPRequestHandler):
-    def log_message(self, *_: object) -> None:
-        pass
-
-
 def in_browser(trial: Trial) -> Result:
-    sys.path.append(str(PROJECT / ".tools/playwright"))
-    from playwright.sync_api import sync_playwright
-
     site, generator = trial.model.parent, Generator(trial.model)
     for source in (PROJECT / "examples/browser").iterdir():
         (site / source.name).symlink_to(source)
     text = generator.normalize(read_sample(trial.text, None))[: trial.length + 1]
     tokens = generator.manifest.alphabet.encode(text).tolist()
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=site))
-    with server, sync_playwright() as playwright:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"http://127.0.0.1:{server.server_port}/")
+    with served(site) as address, chromium() as browser:
+        page = browser.new_page()
+        page.goto(address)
         loss, time = page.evaluate(_SCORE_IN_BROWSER, [trial.model.name, tokens])
-        server.shutdown()
     host_loss, host_change = trial.losses(generator)
     change = loss - (host_loss - host_change)
     return Result(trial.size, change, f"{time:.0f} µs", "**run**: Chromium, WebAssembly")

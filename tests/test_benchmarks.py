@@ -50,6 +50,17 @@ RUNS = [
         r"20kB +with a teacher .* \d\.\d{3} ",
     ),
     run("benchmarks/training_threads.py {corpus} --minutes 0.002 --ways python", r"python +[1-9]"),
+    run(f"-m benchmarks.library {{model}} {ONCE}", r"(?s)generate +\d.*keystroke +\d"),
+    run(
+        "-m benchmarks.browser --rounds 1 --length 20 --sentence ab",
+        r"(?s)library.*LiteRT.js.*onnxruntime-web",
+        pytest.mark.devices,
+    ),
+    run(
+        "-m benchmarks.microcontroller {model} --length 2 --precisions int8",
+        r"(?s)cortex-m4.*cortex-m55",
+        pytest.mark.devices,
+    ),
     run(
         "-m benchmarks.devices {trained} {corpus} --length 300",
         r"(?s)Cortex-A76.*software GPU.*Chromium.*TFLite Micro.*ethos-u85",

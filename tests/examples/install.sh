@@ -16,6 +16,8 @@ if [ -n "$missing" ]; then
 fi
 
 npm install --prefix examples/browser --ignore-scripts --no-audit --no-fund --loglevel error
+npm install --prefix .tools/javascript --ignore-scripts --no-audit --no-fund --loglevel error \
+  typescript vite@6
 
 for package in playwright sherpa-onnx; do
   if [ ! -e ".tools/$package/ready" ]; then

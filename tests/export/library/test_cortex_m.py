@@ -11,7 +11,6 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from unicorn import arm_const as arm
 
-from benchmarks import microcontroller
 from benchmarks.microcontroller import (
     BOARDS,
     SOURCES,
@@ -139,10 +138,3 @@ def test_the_benchmark_agrees_with_a_second_emulator(case_of, library, tmp_path)
     row = measure("cortex-m4", folder, LENGTH, tmp_path)
     found = row["instructions a character"], 1024 * row["RAM, KiB"]
     assert found == pytest.approx(on_unicorn(folder, tmp_path), rel=0.01)
-
-
-@pytest.mark.devices
-def test_the_benchmark_runs(untrained, capsys):
-    tiny = ["--length", "2", "--cpus", "cortex-m55", "--precisions", "int8"]
-    assert not microcontroller.main([str(untrained()), *tiny])
-    assert "| cortex-m55 int8 |" in capsys.readouterr().out
