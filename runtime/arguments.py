@@ -32,8 +32,7 @@ def each(name: str, given: Iterable[Item]) -> Iterator[Item]:
 def checked_state(manifest: Manifest, state: object) -> State:
     if not isinstance(state, State):
         raise InputError(f"expected a State, not {type(state).__name__}. Begin with start()")
-    own = (manifest.model_id, manifest.state_size, len(manifest.alphabet))
-    if (state.model_id, len(state.h), len(state.log_probs)) != own:
+    if (state.model_id, state.state_size, len(state.content)) != manifest.state_signature:
         raise InputError(
             f"the state is from the model {state.model_id}, and this is "
             f"{manifest.model_id}. Feed its text to this model instead"

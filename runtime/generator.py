@@ -21,12 +21,12 @@ from runtime.engines.numpy import NumpyEngine
 from runtime.errors import InputError
 from runtime.files import PathLike
 from runtime.limits import MAX_BATCH, check_whole
-from runtime.model.alphabet import Alphabet, checked_text, last_boundary, recut
+from runtime.model.alphabet import Alphabet, checked_text, last_boundary, normalize, recut
 from runtime.model.manifest import Manifest
 from runtime.model.model_file import ModelFile
 from runtime.model.reference import LogProbs, StateBatch, Step
 from runtime.model.weights import Floats, Weights, model_id_of
-from runtime.state import State, states_of
+from runtime.state import State, batch_of, states_of
 
 DEFAULT_LENGTH = 500
 
@@ -109,7 +109,6 @@ class Generator:
         self, chunks: Iterable[str], *, state: State | None = None
     ) -> Iterator[Floats]:
         """`score` of the joined chunks, piece by piece and in constant memory."""
-        alphabet = self.manifest.alphabet
         chunks = [chunks] if isinstance(chunks, str) else chunks
         texts = recut(map(checked_text, each("texts", chunks)))
         (first,) = self._following(state, [next(texts, "")])
@@ -117,8 +116,7 @@ class Generator:
             carried, (scores,) = self._read([first], scoring=True)
             yield self._own_scores(first, scores)
             for text in texts:
-                tokens = alphabet.encode(alphabet.normalize(text))
-                carried, (scores,) = feed_texts(self.engine, carried, [tokens], scoring=True)
+                carried, (scores,) = feed_texts(self.engine, carried, [self.normalize(text)], True)
                 yield scores
 
     def generate(
@@ -267,8 +265,8 @@ class Generator:
             yield rows, *self._read([pieces[row] for row in rows], scoring)
 
     def _read(self, pieces: Sequence[Piece], scoring: bool) -> tuple[StateBatch, list[Floats]]:
-        alphabet = self.manifest.alphabet
-        tokens = [alphabet.encode(alphabet.normalize(piece.text)) for piece in pieces]
-        log_probs, h, c = zip(*[(s.log_probs, s.h, s.c) for s, _, _, _ in pieces], strict=True)
-        start = LogProbs(np.array(log_probs)), np.array(h), np.array(c)
-        return feed_texts(self.engine, start, tokens, scoring)
+        starts, texts, _, _ = zip(*pieces, strict=True)
+        nfc = self.manifest.alphabet.nfc
+        return feed_texts(
+            self.engine, batch_of(starts), [normalize(t, nfc) for t in texts], scoring
+        )

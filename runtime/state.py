@@ -2,14 +2,14 @@
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from runtime.errors import InputError
-from runtime.model.reference import Step
+from runtime.model.reference import LogProbs, StateBatch
 from runtime.model.weights import Floats
 
 _MAGIC = b"charlstm state\0\0"
@@ -17,8 +17,10 @@ _VERSION = 1
 _HEADER = struct.Struct("<16sI32sII")  # magic, version, model id, state size, vocabulary size
 _CHECKSUM = struct.Struct("<I")
 
-# An earlier h, c and log_probs, and the text read since, as it was given. See pieces.py.
-Rewind = tuple[Floats, Floats, Floats, str]
+_PARTS = ("h", "c", "log_probs")
+
+# An earlier state's `content`, and the text read since, as it was given. See pieces.py.
+Rewind = tuple[bytes, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,9 @@ class State:
     c: Floats
     log_probs: Floats  # [vocabulary], of the next character
     model_id: str
+    # The three as float32, which nobody can make writable. They are views of it, made on first use.
+    content: bytes = field(init=False, repr=False)
+    state_size: int = field(init=False, repr=False)
     rewind: Rewind | None = field(default=None, init=False, repr=False)  # not in `to_bytes`
 
     def __post_init__(self) -> None:
@@ -36,12 +41,20 @@ class State:
         vectors = all(getattr(part, "ndim", 0) == 1 and part.dtype.kind == "f" for part in parts)
         if not vectors or len(self.h) != len(self.c):
             raise InputError("h, c and log_probs must be float vectors, h and c of one length")
-        self._hold(_finite(np.concatenate(parts, dtype=np.float32)), len(self.h))
+        content = _finite(np.concatenate(parts, dtype=np.float32)).tobytes()
+        vars(self).update(content=content, state_size=len(self.h))
+        for name in _PARTS:
+            del vars(self)[name]
 
-    def _hold(self, values: Floats, size: int) -> None:
-        # Backed by bytes: a copy that nobody can make writable again.
-        values = np.frombuffer(values.tobytes(), np.float32)
-        vars(self).update(h=values[:size], c=values[size : 2 * size], log_probs=values[2 * size :])
+    if not TYPE_CHECKING:  # which would take every name for an attribute
+
+        def __getattr__(self, name: str) -> Floats:
+            if name not in _PARTS:
+                raise AttributeError(f"'State' object has no attribute {name!r}")
+            values, size = np.frombuffer(self.content, np.float32), self.state_size
+            parts = values[:size], values[size : 2 * size], values[2 * size :]
+            vars(self).update(zip(_PARTS, parts, strict=True))
+            return vars(self)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_bytes, (self.to_bytes(),), {"rewind": self.rewind}
@@ -73,15 +86,25 @@ class State:
         return cls(h, c, log_probs, model_id.rstrip(b"\0").decode(errors="replace"))
 
 
-def states_of(batch: Step, model_id: str, rewinds: Iterable[Rewind | None]) -> Iterator[State]:
-    """A state for each row of an engine's log-probabilities, h and c, checked all at once."""
+def unchecked_state(content: bytes, size: int, model_id: str, rewind: Rewind | None) -> State:
+    state = object.__new__(State)
+    vars(state).update(content=content, state_size=size, model_id=model_id, rewind=rewind)
+    return state
+
+
+def states_of(batch: StateBatch, model_id: str, rewinds: Iterable[Rewind | None]) -> list[State]:
+    """A state for each row, checked all at once."""
     log_probs, h, c = batch
-    rows = _finite(np.concatenate((h, c, log_probs), 1, dtype=np.float32))
-    for values, rewind in zip(rows, rewinds, strict=True):
-        state = object.__new__(State)
-        vars(state).update(model_id=model_id, rewind=rewind)
-        state._hold(values, h.shape[1])
-        yield state
+    rows, size = _finite(np.concatenate((h, c, log_probs), 1, dtype=np.float32)), h.shape[1]
+    pairs = zip(rows, rewinds, strict=True)
+    return [unchecked_state(row.tobytes(), size, model_id, rewind) for row, rewind in pairs]
+
+
+def batch_of(states: Sequence[State]) -> StateBatch:
+    """Read-only rows, for states of one model."""
+    content, size = b"".join([state.content for state in states]), states[0].state_size
+    rows = np.frombuffer(content, np.float32).reshape(len(states), -1)
+    return LogProbs(rows[:, 2 * size :]), rows[:, :size], rows[:, size : 2 * size]
 
 
 def _finite(values: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from runtime.model.alphabet import Alphabet, joins_previous
 from runtime.model.weights import Floats
-from runtime.state import Rewind, State
+from runtime.state import Rewind, State, unchecked_state
 
 # Of a longer piece, a state remembers the last character alone. That costs a second call.
 LONG_PIECE = 1024
@@ -29,15 +29,16 @@ def join(alphabet: Alphabet, state: State, text: str) -> Piece:
     if not text:
         return Piece(state, text, rewind)
     if rewind is None or not joins_previous(rewind[-1][-1], text[0]):
-        rewind = (state.h, state.c, state.log_probs, text) if len(text) <= _MOST_KEPT else None
+        rewind = (state.content, text) if len(text) <= _MOST_KEPT else None
         return Piece(state, text, rewind)
-    h, c, log_probs, before = rewind
+    content, before = rewind
     both, normalize = before + text, alphabet.normalize
     # Endless marks on one letter would make each feed slower than the last.
-    rewind = (h, c, log_probs, both) if len(both) <= _MOST_KEPT else None
+    rewind = (content, both) if len(both) <= _MOST_KEPT else None
     if normalize(both) == normalize(before) + normalize(text):  # as with most vowel signs
         return Piece(state, text, rewind)
-    return Piece(State(h, c, log_probs, state.model_id), both, rewind, before)
+    earlier = unchecked_state(content, state.state_size, state.model_id, None)
+    return Piece(earlier, both, rewind, before)
 
 
 def own_scores(alphabet: Alphabet, piece: Piece, scores: Floats, withdrawn: Floats) -> Floats:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 
 from runtime.engines.base import Engine
-from runtime.model.alphabet import Tokens
 from runtime.model.reference import LogProbs, StateBatch
 from runtime.model.weights import Floats
 
@@ -45,25 +45,27 @@ class Score:
 
 
 def feed_texts(
-    engine: Engine, start: StateBatch, texts: Sequence[Tokens], scoring: bool
+    engine: Engine, start: StateBatch, texts: Sequence[str], scoring: bool
 ) -> tuple[StateBatch, list[Floats]]:
-    """Feed each row its text. Gives (log-probabilities, h, c), and the scores if `scoring`.
-
-    `start` holds log-probabilities too, and is changed in place.
-    """
-    log_probs, h, c = start
-    scores = [np.empty(len(text) if scoring else 0, np.float32) for text in texts]
-    steps = max(1, min(engine.block_steps, _BLOCK_LOGITS // log_probs.shape[1]))
-    done = 0
-    while live := [row for row, text in enumerate(texts) if len(text) > done]:
-        end = min(done + max(1, steps // len(live)), *(len(texts[row]) for row in live))
-        rows = live if len(live) < len(texts) else slice(None)
-        tokens = np.array([texts[row][done:end] for row in live]).T
-        before = LogProbs(log_probs[rows]), h[rows], c[rows]
-        own, (log_probs[rows], h[rows], c[rows]) = engine.score(tokens, before, scoring)
-        if scoring:
-            own += engine.manifest.alphabet.log_shares.take(tokens)
-            for place, row in enumerate(live):
-                scores[row][done:end] = own[:, place]
-        done = end
-    return (log_probs, h, c), scores
+    """Feed each row its normalized text. Gives the states, and each text's scores if `scoring`."""
+    alphabet, lengths = engine.manifest.alphabet, list(map(len, texts))
+    if not any(lengths):
+        return start, [np.empty(0, np.float32)] * len(texts)
+    tokens, firsts = alphabet.encode("".join(texts)), [0, *accumulate(lengths)]
+    steps = max(1, min(engine.block_steps, _BLOCK_LOGITS // len(alphabet)))
+    scores = alphabet.log_shares.take(tokens if scoring else tokens[:0])
+    if min(lengths) == max(lengths) and len(tokens) <= steps:  # a keystroke, or a beam's step
+        own, after = engine.score(tokens.reshape(len(texts), -1).T, start, scoring)
+        scores += own.T.ravel()
+    else:
+        after = LogProbs(start[0].copy()), start[1].copy(), start[2].copy()
+        done, (log_probs, h, c) = 0, after
+        while live := [row for row, length in enumerate(lengths) if length > done]:
+            end = min(done + max(1, steps // len(live)), *(lengths[row] for row in live))
+            places = np.arange(done, end)[:, None] + [firsts[row] for row in live]
+            before = LogProbs(log_probs[live]), h[live], c[live]
+            own, (log_probs[live], h[live], c[live]) = engine.score(tokens[places], before, scoring)
+            if scoring:
+                scores[places] += own
+            done = end
+    return after, [scores[begin:end] for begin, end in pairwise(firsts if scoring else ())]

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -82,6 +83,11 @@ class Manifest:
     @property
     def state_size(self) -> int:
         return sum(self.widths)
+
+    @cached_property
+    def state_signature(self) -> tuple[str, int, int]:
+        """The model id of a state of this model, the size of its h, and the bytes of its values."""
+        return self.model_id, self.state_size, 4 * (2 * self.state_size + len(self.alphabet))
 
     def fields(self) -> dict[str, Any]:
         return {

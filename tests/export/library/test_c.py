@@ -17,6 +17,7 @@ from export.targets.compiled import platforms
 from export.targets.compiled.statuses import Status
 from runtime import CharLSTMError, Generator, State
 from runtime.model.alphabet import Alphabet
+from runtime.state import unchecked_state
 from train.checkpoint import Checkpoint
 
 HERE = Path(__file__).parent
@@ -197,7 +198,8 @@ def test_states_of_other_models_and_with_nan_are_refused(both, case_of):
         == Status.OTHER_MODEL
     )
     assert both.restore(case_of("int4").generator.start().to_bytes()) == Status.OTHER_MODEL
-    vars(damaged := replace(start)).update(c=start.c + np.inf)
+    infinite = np.float32(np.inf).tobytes() + start.content[4:]
+    damaged = unchecked_state(infinite, start.state_size, start.model_id, None)
     assert both.restore(damaged.to_bytes()) == Status.DAMAGED_STATE
     assert both.save() == start.to_bytes()
 
