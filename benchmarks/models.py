@@ -75,7 +75,7 @@ def build_files(
         build: Callable[[Path], object]
         if route in STOCK:
             suffix, convert = STOCK[route]
-            build, code = partial(convert, loaded.weights), stock_code
+            build, code = partial(convert, loaded.weights.at_full_rank()), stock_code
         else:
             suffix, code = OURS[route].suffix, our_code
             build = partial(write, checkpoint, spec=OURS[route], text=None)

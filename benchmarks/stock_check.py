@@ -17,6 +17,7 @@ class StockCheck:
     """Errors are root mean squares: along one text of more than a block, and over a batch."""
 
     def __init__(self, weights: Weights, tokens: Tokens) -> None:
+        weights = weights.at_full_rank()
         self._text = np.resize(tokens, BLOCK + _STEPS)
         self._batch = np.resize(tokens, (_ROWS, _STEPS)).T
         self._zeros = np.zeros((_ROWS, sum(weights.widths)), np.float32)

@@ -134,12 +134,13 @@ def candidates_for(
         batch=spec.batch,
         target=spec.target,
         fused=spec.fused,
+        tiers=checkpoint.weights.tiers,
     )
     sample = partial(calibration_tokens, checkpoint, text, _CALIBRATION_STEPS)
 
     def packed_by(packer: Callable[[Weights], Packed]) -> Candidate:
         candidate = Candidate(packer(checkpoint.weights), spec, manifest)
-        if spec.suffix == ".npz" and candidate.has_block_scales:
+        if spec.suffix == ".npz" and (candidate.has_block_scales or manifest.tiers):
             candidate = replace(candidate, manifest=replace(manifest, version=2))
         if spec.activations != "float":
             candidate = calibrate_ranges(candidate, checkpoint, sample(_RANGE_ROWS), packer)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -17,7 +18,7 @@ from hypothesis import HealthCheck, settings
 
 from runtime import Generator
 from runtime.model.alphabet import Alphabet
-from runtime.model.weights import Layer, Weights
+from runtime.model.weights import Layer, Weights, unused_blocks
 
 settings.register_profile(
     "quick",
@@ -95,7 +96,7 @@ def trained(manual, made_once):
 def untrained(made_once):
     """Makes the path of a checkpoint with random weights. An embedding of 0 is one-hot."""
 
-    def make(path, widths, characters, embedding, lines, seed, gain):
+    def make(path, widths, characters, embedding, lines, seed, gain, tiers):
         from train.checkpoint import Checkpoint
 
         if isinstance(characters, int):
@@ -113,10 +114,16 @@ def untrained(made_once):
         )
         table = 2 * matrix(size, embedding) if embedding else None
         weights = Weights(table, layers, 3 * matrix(size, widths[-1]), matrix(size))
-        Checkpoint(weights, alphabet).save(path)
+        projection = matrix(widths[-1], widths[-1]) / np.float32(gain) if tiers else None
+        for own in (weights.embedding, weights.output) if tiers else ():
+            for block in unused_blocks(own, tiers):
+                block[:] = 0
+        Checkpoint(replace(weights, tiers=tiers, projection=projection), alphabet).save(path)
 
-    def path_of(widths=(16, 16), characters=30, embedding=8, *, lines=False, seed=0, gain=1.5):
-        return made_once("model.pt", make, widths, characters, embedding, lines, seed, gain)
+    def path_of(
+        widths=(16, 16), characters=30, embedding=8, *, lines=False, seed=0, gain=1.5, tiers=()
+    ):
+        return made_once("model.pt", make, widths, characters, embedding, lines, seed, gain, tiers)
 
     return path_of
 

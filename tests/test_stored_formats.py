@@ -38,7 +38,7 @@ def scores_of(release, name, g):
 
 def test_no_stored_file_is_lost():
     assert "0.1.0" in RELEASES
-    for release in [*RELEASES, "0.1.0-fused"]:
+    for release in [*RELEASES, "0.1.0-fused", "version-2"]:
         found = {name for owner, name, _ in MODELS if owner == release}
         assert found == set(expected_of(release)["scores"]) - {"checkpoint.pt"}
 
@@ -89,3 +89,13 @@ def test_the_checkpoints_run_resumes(release, tmp_path):
     assert after["steps"] == steps
     assert after["history"][:-1] == before["history"]
     assert after["history"][-1]["val_loss"] == pytest.approx(before["loss"], abs=0.05)
+
+
+def test_a_checkpoint_with_tiers_scores_as_its_files_did():
+    expected, checkpoint = (
+        expected_of("version-2"),
+        Checkpoint.load(FIXTURES / "version-2/tiers.pt"),
+    )
+    assert (checkpoint.model_id, checkpoint.weights.tiers) == (expected["model_id"], (384,))
+    scores = float_generator(checkpoint).score(expected["prompt"] + expected["text"])
+    assert scores == pytest.approx(expected["scores"]["blocks.npz"], abs=0.05)

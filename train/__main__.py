@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--hidden", type=int, nargs="+", metavar="N", help="a width, or one for each layer (256)")
     add("--layers", type=int, metavar="N", help="LSTM layers (2)")
     add("--embedding", type=int, metavar="N", help="its width (the first layer's); 0 is one-hot")
+    add("--full-rank", action="store_true", help="give rare characters whole rows, too")
     add("--size", help="pick the shape whose int8 export fits, such as 100kB")
     add("--init", metavar="OTHER.pt", help="fine-tune this model, extending its vocabulary")
     add("--teacher", metavar="BIG.pt", help="distil this model: learn from its predictions too")

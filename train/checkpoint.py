@@ -18,7 +18,7 @@ from runtime.model.weights import Weights, model_id_of
 from runtime.output_files import replacing
 
 FORMAT = "charlstm-checkpoint"
-VERSION = 1
+VERSION = 2  # the latest, which a model with tiers needs
 
 _CALLABLES = re.compile(r"collections OrderedDict|torch \w+Storage|torch._utils _rebuild_tensor_v2")
 _MOST_GROWTH = 4  # from file to memory: a tensor that is used twice is stored once
@@ -46,10 +46,11 @@ class Checkpoint:
         content = io.BytesIO()
         stored = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": VERSION if self.weights.tiers else 1,
             "model_id": self.model_id,
             **self.alphabet.fields(),
             "weights": {name: torch.tensor(array) for name, array in arrays},
+            "tiers": list(self.weights.tiers),
             "training": self.training,
         }
         torch.save(stored, content)
@@ -63,14 +64,14 @@ class Checkpoint:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         stored = _read(path)
-        if stored["version"] != VERSION:
+        if stored["version"] not in (1, VERSION):
             raise ModelError(
                 f"{path} has checkpoint version {stored['version']}, and this release reads "
-                f"version {VERSION}. Upgrade charlstm"
+                f"up to version {VERSION}. Upgrade charlstm"
             )
         try:
             arrays = {name: tensor.numpy() for name, tensor in stored["weights"].items()}
-            weights = Weights.from_arrays(arrays)
+            weights = Weights.from_arrays(arrays, stored.get("tiers", ()))
             checkpoint = cls(weights, Alphabet.from_fields(stored), {**stored["training"]})
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise ModelError(f"{path} is damaged ({error}). Restore it from a copy") from None

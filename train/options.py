@@ -41,6 +41,7 @@ class TrainingKeywords(TypedDict, total=False):
     hidden: int | Sequence[int] | None
     layers: int | None
     embedding: int | None
+    full_rank: bool | None
     size: int | None
     init: "Checkpoint | PathLike | None"
     teacher: "Checkpoint | PathLike | None"
@@ -72,6 +73,7 @@ class TrainingOptions:
     hidden: int | Sequence[int] | None = None  # one width for all layers, or one for each
     layers: int | None = None
     embedding: int | None = None  # 0 is one-hot input
+    full_rank: bool | None = None  # also for the rare characters of a large vocabulary
     size: int | None = None  # picks the three above so that the int8 export fits these bytes
     init: "Checkpoint | PathLike | None" = None  # fine-tune this model
     teacher: "Checkpoint | PathLike | None" = None  # learn from this model's predictions
@@ -119,6 +121,7 @@ class TrainingOptions:
             for name in ("init", "size", "hidden", "layers", "embedding")
             if getattr(self, name) is not None
         ]
+        shaping += ["full_rank"] * (self.init is not None and self.full_rank is not None)
         if len(shaping) > 1 and shaping[0] in ("init", "size"):
             first, second = map(flag, shaping[:2])
             raise InputError(f"{first} sets the model's shape, and so does {second}. Give one")

@@ -32,7 +32,7 @@ class Candidate:
 
     @property
     def has_block_scales(self) -> bool:
-        return isinstance(self.packed.output, BlockDense)
+        return isinstance(self.packed.outputs[0], BlockDense)
 
     def to_bytes(self) -> bytes:
         """The digest is of the file with a placeholder of the same length in its place."""

@@ -73,5 +73,11 @@ def build_step(b: Builder[Tensor], packed: Packed) -> None:
         x = b.mul(b.sigmoid(o), b.tanh(c), "unit")
         h_next.append(x)
         c_next.append(c)
-    (logits,) = b.dense(x, packed.output, ["logits"])
-    b.outputs(logits, b.concat(h_next), b.concat(c_next))
+    logits = b.dense(x, packed.outputs[0], ["logits"])
+    if packed.projection:
+        (x,), width = b.dense(x, packed.projection, ["unit"]), len(packed.projection.bias)
+    for output in packed.outputs[1:]:
+        if (used := output.values.shape[1]) < width:
+            (x, _), width = b.split(x, [used, width - used]), used
+        logits += b.dense(x, output, ["logits"])
+    b.outputs(b.concat(logits), b.concat(h_next), b.concat(c_next))

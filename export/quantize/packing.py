@@ -15,7 +15,7 @@ from export.quantize.sensitivity import collect_stats
 from export.spec import ExportSpec
 from runtime.model.alphabet import Tokens
 from runtime.model.packed import PAIR_LIMIT, UNIT, Dense, Packed
-from runtime.model.weights import Floats, Weights
+from runtime.model.weights import Floats, Weights, tier_blocks
 
 _BITS = {"float32": 32, "int8": 8, "int4": 4}
 _SMOOTHING = 0.2  # added to each character's count, as a share of the mean count
@@ -37,21 +37,28 @@ def pack_gptq(
     exact = _joined(weights, spec, (counts / counts.sum()).astype("f4") if bits == 8 else None)
     nearest = map(round_in_blocks, exact.matrices) if in_blocks else _rounded(exact, bits).matrices
     stats = collect_stats(exact, tokens, reset)
-    *layers, output = (
-        round_gptq(dense.values, rounded, stats[dense]) if rounded.bits == bits else rounded
-        for dense, rounded in zip(exact.matrices, nearest, strict=True)
+    return _with_matrices(
+        exact,
+        [
+            round_gptq(dense.values, rounded, stats[dense]) if rounded.bits == bits else rounded
+            for dense, rounded in zip(exact.matrices, nearest, strict=True)
+        ],
     )
-    return replace(exact, layers=tuple(layers), output=output)
+
+
+def _with_matrices(packed: Packed, matrices: list[Dense]) -> Packed:
+    depth, projection = len(packed.layers), packed.projection and matrices.pop()
+    layers, outputs = tuple(matrices[:depth]), tuple(matrices[depth:])
+    return replace(packed, layers=layers, outputs=outputs, projection=projection)
 
 
 def _rounded(exact: Packed, bits: int) -> Packed:
-    layers = tuple(round_to_nearest(layer.values, layer.bias, bits) for layer in exact.layers)
     # The output layer is the most sensitive, so it goes below 8 bits only where that saves much.
-    is_large = 4 * exact.output.values.size > sum(layer.values.size for layer in layers)
-    output = round_to_nearest(
-        exact.output.values, exact.output.bias, bits if is_large else max(bits, 8)
-    )
-    return replace(exact, layers=layers, output=output)
+    inner, outer = (sum(d.values.size for d in part) for part in (exact.layers, exact.outputs))
+    output_bits = bits if 4 * outer > inner and not exact.tiers else max(bits, 8)
+    sizes = [bits if dense in exact.layers else output_bits for dense in exact.matrices]
+    matrices = zip(exact.matrices, sizes, strict=True)
+    return _with_matrices(exact, [round_to_nearest(d.values, d.bias, size) for d, size in matrices])
 
 
 def round_to_nearest(matrix: Floats, bias: Floats, bits: int) -> Dense:
@@ -81,8 +88,23 @@ def _joined(weights: Weights, spec: ExportSpec, frequencies: Floats | None = Non
         round_to_nearest(np.hstack([layer.input, layer.recurrent]), layer.bias, 32)
         for layer in (replace(first, input=from_table, bias=first_bias), *others)
     )
-    output = round_to_nearest(weights.output, weights.output_bias, 32)
-    return Packed(table, table_scale, layers, output, folded)
+    outputs, projection = _output_tiers(weights)
+    return Packed(table, table_scale, layers, outputs, folded, weights.tiers, projection)
+
+
+def _output_tiers(weights: Weights) -> tuple[tuple[Dense, ...], Dense | None]:
+    """The output layer of each tier, and the projection that all but the first read."""
+    output, bias = weights.output, weights.output_bias
+    if weights.projection is None:
+        return (round_to_nearest(output, bias, 32),), None
+    (first, _), *later = tier_blocks(weights.tiers, *output.shape)
+    rows = weights.projection[: later[0][1]]
+    # Every matrix must read values inside (-1, 1), which no h can take a row beyond.
+    bounds = np.maximum(np.abs(rows).sum(1), 1e-8)
+    parts = [(first, output[first] @ weights.projection)]
+    parts += [(tokens, output[tokens, :used] * bounds[:used]) for tokens, used in later]
+    outputs = tuple(round_to_nearest(matrix, bias[tokens], 32) for tokens, matrix in parts)
+    return outputs, round_to_nearest(rows / bounds[:, None], np.zeros_like(bounds), 32)
 
 
 def _first_input(
@@ -97,7 +119,8 @@ def _first_input(
         return table, np.ones(table.shape[1], np.float32), matrix, bias
 
     # Centre each column and scale it to int8; the matrix and the bias undo that.
-    centre = (table.max(0) + table.min(0)) / 2
+    # The zeros of tiers must stay zeros.
+    centre = (table.max(0) + table.min(0)) / 2 * (not weights.tiers)
     scales = np.maximum(np.abs(table - centre).max(0), 1e-8) / UNIT
     if frequencies is not None:
         scales = _best_table_scales(table - centre, scales, frequencies)
@@ -129,7 +152,7 @@ def _smallest_factors(weights: Weights, may_fold: bool) -> tuple[Floats, Floats 
     embedding, matrix = weights.embedding, weights.layers[0].input
     size, gates = weights.vocabulary_size, len(matrix)
     folded_size = size * gates if may_fold else (size + gates) * min(size, gates)
-    if embedding is not None and embedding.size + matrix.size < folded_size:
+    if embedding is not None and (weights.tiers or embedding.size + matrix.size < folded_size):
         return embedding, matrix
     product = matrix.T if embedding is None else embedding @ matrix.T
     if may_fold:

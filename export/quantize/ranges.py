@@ -15,7 +15,7 @@ from runtime.model.alphabet import Tokens
 from runtime.model.manifest import Ranges
 from runtime.model.packed import Packed
 from runtime.model.reference import log_softmax
-from runtime.model.weights import Floats, Weights
+from runtime.model.weights import Floats, Weights, tier_blocks
 from train.checkpoint import Checkpoint
 
 _MIN_GAIN = 0.99  # smaller gains are noise
@@ -36,6 +36,8 @@ def calibrate_ranges(
     shifted = candidate.spec.activations == "int8" and bool(near_ties > _MAX_NEAR_TIES)
     if shifted:
         top_h = h[:, -checkpoint.weights.widths[-1] :]
+        if (projection := checkpoint.weights.projection) is not None:
+            top_h = top_h @ projection.T
         weights = _near_log_probabilities(checkpoint.weights, top_h, best - expected.max(1))
         candidate = replace(candidate, packed=pack(weights))
         logits = top_h @ weights.output.T + weights.output_bias
@@ -67,7 +69,8 @@ def _near_log_probabilities(weights: Weights, top_h: Floats, excess: Floats) -> 
 
     No probability changes, but the logits keep to a narrower range, where steps are finer.
     """
-    centred = top_h - top_h.mean(0)
+    _, shared = tier_blocks(weights.tiers, *weights.output.shape)[-1]  # columns that all tiers read
+    centred = (top_h - top_h.mean(0)) * (np.arange(top_h.shape[1]) < shared)
     products = centred.T @ centred
     ridge = np.eye(len(products)) * (_RIDGE * products.diagonal().mean() + 1e-6)
     slope = np.linalg.solve(products + ridge, centred.T @ excess).astype(np.float32)

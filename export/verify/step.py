@@ -56,6 +56,7 @@ def check_step(checkpoint: Checkpoint, generator: Generator) -> StepErrors:
     rounded = pack(
         weights, ExportSpec("", manifest.precision, manifest.activations, fused=manifest.fused)
     ).unpack()
+    weights = weights.at_full_rank()  # its own projection is not scaled to stay inside (-1, 1)
     # Saturation is by design. Counted as error, a narrow range would excuse anything.
     tap, clip = _rounding(manifest, np.rint), _rounding(manifest, np.asarray)
     edges = np.cumsum(weights.widths)[:-1]

@@ -12,7 +12,7 @@ from runtime.model.weights import Floats, Weights
 class NumpyEngine(Engine):
     def __init__(self, manifest: Manifest, weights: Weights) -> None:
         super().__init__(manifest, "NumPy reference")
-        self._weights = weights
+        self._weights = weights.at_full_rank()
 
     def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> reference.Step:
         return reference.step(self._weights, tokens, h, c)

@@ -21,7 +21,7 @@ from runtime.jit.intrinsics import as_pointer, emit_array, intrinsic
 CACHE_LINE = 64
 
 Bytes = Annotated[NDArray[np.uint8], np.uint8, 1]
-Int8Matrix = Annotated[NDArray[np.int8], np.int8, 2]
+Int8Vector = Annotated[NDArray[np.int8], np.int8, 1]
 ShortVector = Annotated[NDArray[np.uint16], np.uint16, 1]
 LongVector = Annotated[NDArray[np.uint64], np.uint64, 1]
 IntVector = Annotated[NDArray[np.int32], np.int32, 1]

@@ -3,10 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -109,9 +109,14 @@ class Alphabet:
                 raise InputError(f"the special token {token!r} is outside the vocabulary")
 
     @classmethod
-    def of(cls, characters: Iterable[str], lines: bool = False) -> Self:
-        """The alphabet of a model trained here: sorted, with a line break, the unknown one last."""
-        ordered = (*sorted({*characters, LINE_BREAK} - {UNKNOWN}), UNKNOWN)
+    def of(cls, characters: Iterable[str], lines: bool = False, tiers: Sequence[int] = ()) -> Self:
+        """The alphabet of a model trained here: sorted, with a line break, the unknown one last.
+
+        With `tiers`, characters come commonest first, and each tier is sorted by itself.
+        """
+        ranked = [c for c in dict.fromkeys([LINE_BREAK, *characters]) if c != UNKNOWN]
+        parts = (sorted(ranked[begin:end]) for begin, end in pairwise([0, *tiers, len(ranked)]))
+        ordered = (*chain.from_iterable(parts), UNKNOWN)
         start = ordered.index(LINE_BREAK)
         return cls(ordered, start, len(ordered) - 1, start if lines else None)
 

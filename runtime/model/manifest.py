@@ -11,6 +11,7 @@ import numpy as np
 from runtime.errors import InputError, ModelError
 from runtime.limits import MAX_LAYERS, MAX_WIDTH, check_range
 from runtime.model.alphabet import Alphabet
+from runtime.model.weights import check_tiers
 
 FORMAT = "charlstm"
 VERSION = 2  # the latest. A file states the earliest that describes it
@@ -68,6 +69,7 @@ class Manifest:
     digest: str = BLANK_DIGEST
     fused: bool = False  # takes many tokens a call
     version: int = 1
+    tiers: tuple[int, ...] = ()  # as in `Weights`
 
     def __post_init__(self) -> None:
         check_range("the number of layers", len(self.widths), 1, MAX_LAYERS)
@@ -77,6 +79,7 @@ class Manifest:
             raise InputError(f"{self.precision} with {self.activations} is no known precision")
         if self.batch not in (None, 1):
             raise InputError(f"a file's batch size is free or 1, not {self.batch}")
+        check_tiers(self.tiers, len(self.alphabet))
         if self.known_answers:
             self.known_answers.check(len(self.alphabet))
 
@@ -102,6 +105,7 @@ class Manifest:
             "batch": self.batch,
             "target": self.target,
             **({"fused": True} if self.fused else {}),
+            **({"tiers": list(self.tiers)} if self.tiers else {}),
             **self.alphabet.fields(),
             "known_answers": self.known_answers and asdict(self.known_answers),
         }
@@ -130,4 +134,5 @@ class Manifest:
             digest=str(fields["digest"]),
             fused="fused" in fields,
             version=fields["version"],
+            tiers=tuple(fields.get("tiers", ())),
         )

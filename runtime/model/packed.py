@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runtime.model.model_file import MANIFEST_ENTRY, ModelFile
-from runtime.model.weights import Floats, Layer, Weights
+from runtime.model.weights import Floats, Layer, Weights, tier_blocks
 
 # Every matrix multiplies values inside (-1, 1), so integer engines share one fixed scale.
 UNIT = 127
@@ -32,6 +32,24 @@ def pack_nibbles(values: NDArray[np.int8]) -> NDArray[np.uint8]:
 def _unpack_nibbles(packed: NDArray[np.uint8], count: int) -> NDArray[np.int8]:
     halves = np.stack([packed << 4, packed], -1).view(np.int8) >> 4
     return halves.reshape(len(packed), -1)[:, :count]
+
+
+def _padded(matrix: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
+    """With zeros added, up to at least this shape."""
+    return np.pad(
+        matrix, [(0, max(0, a - b)) for a, b in zip((rows, columns), matrix.shape, strict=True)]
+    )
+
+
+def _band_places(tiers: tuple[int, ...], size: int, width: int) -> list[tuple[int, slice]]:
+    """The number of rows, and the columns, of each band of a table."""
+    blocks = tier_blocks(tiers, size, width)[::-1]
+    starts = [0, *(used for _, used in blocks)]
+    return [
+        (min(tokens.stop + 1, size), slice(start, used))
+        for start, (tokens, used) in zip(starts, blocks, strict=False)
+        if start < used
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +73,10 @@ class Packed:
     table: NDArray[Any]  # [V, embedding width], or folded [V, 4W]
     table_scale: Floats  # one a column
     layers: tuple[Dense, ...]  # each over [input, h]; over h alone after a folded table
-    output: Dense
+    outputs: tuple[Dense, ...]  # one for each tier. The first reads h
     folded: bool
+    tiers: tuple[int, ...] = ()  # as in `Weights`. A table with tiers is never folded
+    projection: Dense | None = None  # of h, inside (-1, 1). Later tiers read its leading part
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -64,7 +84,18 @@ class Packed:
 
     @property
     def matrices(self) -> tuple[Dense, ...]:
-        return (*self.layers, self.output)
+        return (*self.layers, *self.outputs, *filter(None, [self.projection]))
+
+    @property
+    def bands(self) -> list[tuple[NDArray[Any], Floats]]:
+        """The table as files store it: in bands of columns, left to right, with their scales.
+
+        Where later tokens have only zeros in a band, it ends after the first of them.
+        """
+        return [
+            (self.table[:rows, own], self.table_scale[own])
+            for rows, own in _band_places(self.tiers, *self.table.shape)
+        ]
 
     def real_table(self) -> Floats:
         return self.table * self.table_scale
@@ -78,12 +109,25 @@ class Packed:
             from_below = table.T if self.folded and not layers else real[:, :-width]
             layers.append(Layer(from_below, real[:, -width:], dense.bias))
         embedding = None if self.folded else table
-        return Weights(embedding, tuple(layers), self.output.real(), self.output.bias)
+        (output, *later), projection = (part.real() for part in self.outputs), None
+        bias = np.concatenate([part.bias for part in self.outputs])
+        if self.projection:  # one matrix, over h beside its projection
+            (size, width), rank = output.shape, len(self.projection.bias)
+            projection = np.vstack([np.eye(width, dtype=np.float32), self.projection.real()])
+            rest = np.vstack([_padded(part, 0, rank) for part in later])
+            output = np.vstack(
+                [_padded(output, 0, width + rank), np.pad(rest, [(0, 0), (width, 0)])]
+            )
+            bias[size:] += rest @ self.projection.bias
+        return Weights(embedding, tuple(layers), output, bias, (), projection)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The arrays of an .npz file."""
-        named = {"table": self.table, "table.scale": self.table_scale}
-        names = [f"layer{index}" for index in range(len(self.layers))] + ["output"]
+        named = {f"table{index or ''}": band for index, (band, _) in enumerate(self.bands)}
+        named["table.scale"] = self.table_scale
+        names = [f"layer{index}" for index in range(len(self.layers))]
+        names += [f"output{index or ''}" for index in range(len(self.outputs))]
+        names += ["projection"] * bool(self.projection)
         for name, dense in zip(names, self.matrices, strict=True):
             named[name] = pack_nibbles(dense.values) if dense.bits == 4 else dense.values
             named |= {f"{name}.scale": dense.scale, f"{name}.bias": dense.bias}
@@ -129,14 +173,22 @@ class Packed:
             scale, bias = (array(f"{name}.{part}", np.float32, rows) for part in ("scale", "bias"))
             return Dense(values, scale, bias, bits)
 
-        columns = named["table"].shape[1]
+        (columns,), tiers = named["table.scale"].shape, file.manifest.tiers
         per_byte = 2 if named["layer0"].dtype == np.uint8 else 1
         # The one fact that the file leaves to its shapes.
         folded = columns == 4 * widths[0] and named["layer0"].shape[1] * per_byte < columns
         below = (0 if folded else columns, *widths)
         layers = (dense(f"layer{i}", 4 * w, below[i] + w) for i, w in enumerate(widths))
-        table, scale = (
-            array("table", stored, size, columns),
-            array("table.scale", np.float32, columns),
+        bands = [
+            array(f"table{index or ''}", stored, rows, own.stop - own.start)
+            for index, (rows, own) in enumerate(_band_places(tiers, size, columns))
+        ]
+        table = np.hstack([_padded(band, size, 0) for band in bands])
+        blocks = tier_blocks(tiers, size, widths[-1])
+        projection = dense("projection", blocks[1][1], widths[-1]) if tiers else None
+        outputs = (
+            dense(f"output{index or ''}", tokens.stop - tokens.start, width)
+            for index, (tokens, width) in enumerate(blocks)
         )
-        return cls(table, scale, tuple(layers), dense("output", size, widths[-1]), folded)
+        scale = array("table.scale", np.float32, columns)
+        return cls(table, scale, tuple(layers), tuple(outputs), folded, tiers, projection)

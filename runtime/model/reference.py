@@ -49,6 +49,8 @@ def step(weights: Weights, tokens: Tokens, h: Floats, c: Floats, tap: Tap = _unc
         c_next[own] = tap("c", tap("c", f * c[own]) + tap("unit", i * g))
         x = h_next[own] = tap("unit", o * tap("unit", np.tanh(c_next[own])))
     top = h_next[:, -weights.widths[-1] :]
+    if weights.projection is not None:
+        top = tap("unit", top @ weights.projection.T)
     return tap("logits", top @ weights.output.T + weights.output_bias), h_next, c_next
 
 

@@ -5,9 +5,10 @@ Shapes: V characters, E embedding width, W a layer's width, X the width of its i
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,33 @@ from runtime.model.alphabet import Alphabet
 Floats = NDArray[np.float32]
 
 GATES = "ifog"  # the three sigmoid gates lie together, so one op serves them
+TIER_STEP = 64  # a tier of the vocabulary begins on a whole tile of the native engine
 
 
 def reorder_gates(rows: Floats, source: str, target: str = GATES) -> Floats:
     """Move the four blocks of axis 0 between gate orders. PyTorch and Keras use "ifgo"."""
     blocks = dict(zip(source, np.split(rows, 4), strict=True))
     return np.concatenate([blocks[gate] for gate in target])
+
+
+def tier_blocks(tiers: Sequence[int], size: int, width: int) -> list[tuple[slice, int]]:
+    """Each tier's tokens, and the leading columns that they use of a matrix this wide.
+
+    `tiers` holds the first token of each tier but the first. Each halves the columns.
+    """
+    spans = pairwise([0, *tiers, size])
+    return [(slice(*span), -(-width // 2**number)) for number, span in enumerate(spans)]
+
+
+def unused_blocks(matrix: Any, tiers: Sequence[int]) -> list[Any]:
+    """Views of the parts of an array or a tensor [V, columns] that the tiers keep at zero."""
+    return [matrix[tokens, used:] for tokens, used in tier_blocks(tiers, *matrix.shape)[1:]]
+
+
+def check_tiers(tiers: Sequence[int], size: int) -> None:
+    is_whole = all(type(first) is int and first % TIER_STEP == 0 for first in tiers)
+    if not (is_whole and all(begin < end for begin, end in pairwise([0, *tiers, size]))):
+        raise InputError(f"the tiers {tiers} are not rising multiples of {TIER_STEP} below {size}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +64,14 @@ class Layer:
 class Weights:
     embedding: Floats | None  # [V, E]; None when the input is one-hot
     layers: tuple[Layer, ...]
-    output: Floats  # [V, W of the last layer]
+    output: Floats  # [V, W of the last layer, or the rows of `projection`]
     output_bias: Floats  # [V]
+    # Rarer characters have a lower rank: their rows of the embedding and of the output layer end
+    # in zeros, which exported files leave out. See `tier_blocks`.
+    tiers: tuple[int, ...] = ()
+    # Multiplies the last layer's h before the output layer does, so that the leading columns,
+    # which all tiers read, can be any mix of its units.
+    projection: Floats | None = None
 
     def __post_init__(self) -> None:
         check_range("the number of layers", len(self.layers), 1, MAX_LAYERS)
@@ -58,6 +86,12 @@ class Weights:
                 )
             if not np.isfinite(array).all():
                 raise InputError(f"{name} holds NaN or infinity")
+        check_tiers(self.tiers, self.vocabulary_size)
+        if self.tiers and (self.projection is None or len(self.projection) != self.widths[-1]):
+            raise InputError("a model with tiers needs a square projection")
+        for matrix in (self.embedding, self.output) if self.tiers else ():
+            if matrix is None or any(block.any() for block in unused_blocks(matrix, self.tiers)):
+                raise InputError(f"the embedding or the output layer lacks the tiers {self.tiers}")
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -67,21 +101,29 @@ class Weights:
     def vocabulary_size(self) -> int:
         return self.output_bias.size
 
+    def at_full_rank(self) -> Self:
+        """The same function, with a plain output layer."""
+        if self.projection is None:
+            return self
+        return replace(self, output=self.output @ self.projection, tiers=(), projection=None)
+
     def arrays(self) -> dict[str, Floats]:
         """Every array under the name that files store it by."""
         named = {} if self.embedding is None else {"embedding": self.embedding}
         for index, layer in enumerate(self.layers):
             named |= {f"layer{index}.{part}": array for part, array in vars(layer).items()}
+        named |= {} if self.projection is None else {"projection": self.projection}
         return named | {"output": self.output, "output.bias": self.output_bias}
 
     @classmethod
-    def from_arrays(cls, named: Mapping[str, Floats]) -> Self:
+    def from_arrays(cls, named: Mapping[str, Floats], tiers: Sequence[int] = ()) -> Self:
         depth = sum(name.endswith(".recurrent") for name in named)
         layers = tuple(
             Layer(*(named[f"layer{index}.{part}"] for part in ("input", "recurrent", "bias")))
             for index in range(depth)
         )
-        return cls(named.get("embedding"), layers, named["output"], named["output.bias"])
+        output = named["output"], named["output.bias"], tuple(tiers), named.get("projection")
+        return cls(named.get("embedding"), layers, *output)
 
     def _expected_shapes(self) -> dict[str, tuple[int, ...]]:
         size = below = self.vocabulary_size
@@ -94,6 +136,9 @@ class Weights:
             shapes[f"layer{index}.recurrent"] = (4 * width, width)
             shapes[f"layer{index}.bias"] = (4 * width,)
             below = width
+        if self.projection is not None:
+            shapes["projection"] = (self.projection.size // below, below)
+            below = shapes["projection"][0]
         return shapes | {"output": (size, below), "output.bias": (size,)}
 
 

@@ -72,8 +72,8 @@ def test_a_changed_byte_of_the_resume_state_is_caught(good, load):
 
 
 def test_a_later_version_says_so(good, load):
-    with pytest.raises(ModelError, match=r"version 2.*Upgrade"):
-        load(resaved(good, version=2, weights="in another form"))
+    with pytest.raises(ModelError, match=r"version 3.*Upgrade"):
+        load(resaved(good, version=3, weights="in another form"))
 
 
 @pytest.mark.filterwarnings("ignore:Detected pickle protocol")

@@ -19,7 +19,7 @@ class Stepper:
 
     @torch.no_grad()
     def __init__(self, weights: Weights, rows: int, dtype: torch.dtype) -> None:
-        model = CharLSTM(weights)
+        model = CharLSTM(weights.at_full_rank())
         inputs, recurrents, biases = zip(*map(layer_parameters, model.layers), strict=True)
 
         def affine(matrix: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:

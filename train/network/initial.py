@@ -8,7 +8,7 @@ import torch
 
 from runtime.errors import InputError
 from runtime.model.alphabet import LINE_BREAK, UNKNOWN, Alphabet
-from runtime.model.weights import GATES, Floats, Layer, Weights
+from runtime.model.weights import GATES, Floats, Layer, Weights, unused_blocks
 from train.checkpoint import Checkpoint
 from train.data.corpus import Corpus
 from train.network.model import CharLSTM
@@ -25,8 +25,8 @@ def plan_model(
 ) -> tuple[Shape, Alphabet]:
     """`taught` are a teacher's characters, which rank after the corpus's."""
     characters = _vocabulary([LINE_BREAK, UNKNOWN], corpus, options.max_vocabulary, taught)
-    alphabet = Alphabet.of(characters, options.lines)
-    shape = choose_shape(options, len(alphabet))
+    shape = choose_shape(options, len(characters))
+    alphabet = Alphabet.of(characters, options.lines, shape.tiers)
     if (count := shape.parameters(len(alphabet))) > _MAX_PARAMETERS:
         raise InputError(
             f"this model would have {count:,} parameters, and the limit is {_MAX_PARAMETERS:,}. "
@@ -60,7 +60,16 @@ def random_weights(shape: Shape, vocabulary_size: int, seed: int) -> Weights:
         layers.append(Layer(from_below, recurrent, bias))
         below = width
     output = normal(vocabulary_size, below, 0.6 / below**0.5)
-    return Weights(embedding, tuple(layers), output, np.zeros(vocabulary_size, np.float32))
+    bias = np.zeros(vocabulary_size, np.float32)
+    projection = np.eye(below, dtype=np.float32) if shape.tiers else None
+    return _in_tiers(Weights(embedding, tuple(layers), output, bias, (), projection), shape.tiers)
+
+
+def _in_tiers(weights: Weights, tiers: tuple[int, ...]) -> Weights:
+    for matrix in (weights.embedding, weights.output) if tiers else ():
+        for block in unused_blocks(matrix, tiers):
+            block[:] = 0
+    return replace(weights, tiers=tiers)
 
 
 def extended_model(trained: Checkpoint, corpus: Corpus, options: TrainingOptions) -> Checkpoint:
@@ -98,7 +107,10 @@ def _with_new_tokens(weights: Weights, added: int, seed: int) -> Weights:
     else:
         embedding = with_rows(embedding, 0.5)
     bias = np.pad(weights.output_bias, (0, added))
-    return Weights(embedding, (first, *others), with_rows(weights.output, 0), bias)
+    grown = Weights(
+        embedding, (first, *others), with_rows(weights.output, 0), bias, (), weights.projection
+    )
+    return _in_tiers(grown, weights.tiers)  # new characters join the last tier
 
 
 def _frequencies(corpus: Corpus, alphabet: Alphabet) -> Floats:

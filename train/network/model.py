@@ -3,11 +3,13 @@
 Shapes: T characters in time, B rows in a batch, V characters, S the sum of the layer widths.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from runtime.model.weights import GATES, Floats, Layer, Weights, reorder_gates
+from runtime.model.weights import GATES, Floats, Layer, Weights, reorder_gates, unused_blocks
 
 TORCH_GATES = "ifgo"
 
@@ -15,10 +17,11 @@ TORCH_GATES = "ifgo"
 class CharLSTM(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
-        self.widths = weights.widths
+        self.widths, self.tiers = weights.widths, weights.tiers
         self.vocabulary_size = weights.vocabulary_size
         self.embedding = None if weights.embedding is None else _parameter(weights.embedding)
         self.layers = nn.ModuleList(map(_lstm, weights.layers))
+        self.projection = None if weights.projection is None else _parameter(weights.projection)
         self.output = _parameter(weights.output)
         self.output_bias = _parameter(weights.output_bias)
 
@@ -42,6 +45,7 @@ class CharLSTM(nn.Module):
         return nn.functional.embedding(tokens, self.embedding)
 
     def predict(self, top: Tensor) -> Tensor:
+        top = top if self.projection is None else nn.functional.linear(top, self.projection)
         return nn.functional.linear(top, self.output, self.output_bias)
 
     def zero_state(self, rows: int) -> tuple[Tensor, Tensor]:
@@ -58,12 +62,20 @@ class CharLSTM(nn.Module):
         for index, layer in enumerate(self.layers):
             parts = zip(("input", "recurrent", "bias"), layer_parameters(layer), strict=True)
             named |= {f"layer{index}.{part}": parameter for part, parameter in parts}
+        named |= {} if self.projection is None else {"projection": self.projection}
         return named | {"output": self.output, "output.bias": self.output_bias}
+
+    def unused(self, part: Callable[[Tensor], Tensor | None]) -> list[Tensor]:
+        """Views of where the tiers are zero, in this part of the embedding and the output layer."""
+        matrices = (self.embedding, self.output) if self.tiers else ()
+        return [
+            block for m in matrices if m is not None for block in unused_blocks(part(m), self.tiers)
+        ]
 
     def weights(self) -> Weights:
         arrays = {name: _array(parameter) for name, parameter in self.stored_parameters().items()}
         gated = {n: reorder_gates(a, TORCH_GATES) for n, a in arrays.items() if "layer" in n}
-        return Weights.from_arrays(arrays | gated)
+        return Weights.from_arrays(arrays | gated, self.tiers)
 
 
 def layer_parameters(layer: nn.Module) -> list[nn.Parameter]:

@@ -47,6 +47,8 @@ class WindowLoss(nn.Module):
             c_next.append(c.detach())
             x = dropout(x, dropouts[0])
         top, targets = x.flatten(0, 1), batch.targets.flatten()
+        if model.projection is not None:
+            top = linear(top, model.projection, top.new_zeros(len(model.projection)), self.dtype)
         if soft_targets is None:
             loss = output_loss(model, top, targets, negative_share, self.dtype)
         else:

@@ -53,7 +53,7 @@ def load_run(
     stored = checkpoint.training["settings"]
     _refuse_changes(checkpoint, stored, options, given)
     changes = {name: value for name, value in stored["options"].items() if name not in given}
-    changes |= dict.fromkeys(("init", "hidden", "layers", "embedding"))
+    changes |= dict.fromkeys(("init", "hidden", "layers", "embedding", "full_rank"))
     changes["lines"] = stored["options"]["lines"]
     if not (options.minutes or options.epochs or options.steps):
         changes |= stored["budget"]
@@ -134,6 +134,8 @@ def _refuse_changes(
     for name in ("hidden", "layers", "embedding", "val_text", *_FIXED):
         if name in asked and asked[name] != began[name]:
             raise _changed(flag(name), asked[name], began[name])
+    if options.full_rank and shape.tiers:
+        raise _changed("--full-rank", "given", None)
 
     if "recipe" in given:
         first = load_recipe(stored["given_recipe"])

@@ -156,7 +156,7 @@ def _given_models(
 
 
 def _describe(start: Checkpoint, corpus: Corpus, hardware: Hardware) -> str:
-    parameters = sum(array.size for array in start.weights.arrays().values())
+    parameters = Shape.of(start.weights).parameters(len(start.alphabet))
     widths = " + ".join(map(str, start.weights.widths))
     return (
         f"{len(corpus.training):,} characters to learn from, {len(corpus.held_out):,} held out, "

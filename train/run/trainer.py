@@ -52,6 +52,7 @@ class Trainer:
         learning = self.window_loss(start.weights, hardware.bf16)
         self.model = learning.model
         self._parameters = sum(parameter.numel() for parameter in self.model.parameters())
+        self._parameters -= sum(block.numel() for block in self.model.unused(torch.detach))
         self._tying = recipe.tying if Shape.of(start.weights).tied else 0
         self._loss: nn.Module = learning
         if hardware.processes > 1:
@@ -96,6 +97,8 @@ class Trainer:
         loss = total / batch.targets.numel()
         self.model.zero_grad()
         loss.backward()
+        for block in self.model.unused(lambda parameter: parameter.grad):
+            block.zero_()  # so the weights there stay zero
         with _tied(self.model, self._tying):
             self._update(recipe.rate(self.steps, progress))
         _move_towards(self.averaged, self.model, recipe.averaging / (self.steps + recipe.averaging))

@@ -30,7 +30,7 @@ _PINNED_BIAS = {"i": 0, "o": _SIGMOID_PEAK, "f": 100, "g": 0}  # c never changes
 def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
     b, (token, all_h, all_c) = OnnxBuilder(), INPUTS
     is_int8 = spec.precision == "int8"
-    x = b.lookup(token, _with_pinned_columns(packed) if is_int8 else packed)
+    x = b.op("Gather", _pinned_table(b, packed) if is_int8 else b.table(packed), token)
     states = zip(b.split(all_h, packed.widths), b.split(all_c, packed.widths), strict=True)
     ends = []
     for layer, width, state in zip(packed.layers, packed.widths, states, strict=True):
@@ -42,19 +42,36 @@ def serialize(packed: Packed, spec: ExportSpec, manifest: Manifest) -> bytes:
         b.op("Squeeze", b.op("Concat", *parts, axis=2), b.constant([0], np.int64))
         for parts in zip(*ends, strict=True)
     )
-    output, bias = packed.output, b.constant(packed.output.bias)
-    if is_int8:
-        logits = b.product(x, replace(output, values=np.pad(output.values, [(0, 0), (0, 2)])), bias)
-    else:  # `product` uses Gemm, which takes no third axis
-        logits = b.op("Add", b.op("MatMul", x, b.constant(output.values.T)), bias)
-    b.outputs(logits, h, c)
+    b.outputs(_logits(b, x, packed), h, c)
     return to_file(b, manifest, [_EXTENSION] * is_int8)
 
 
-def _with_pinned_columns(packed: Packed) -> Packed:
-    ends = np.tile(np.array([-128, 127], np.int8), (len(packed.table), 1))
-    scale = np.pad(packed.table_scale, (0, 2), constant_values=1 / UNIT)
-    return replace(packed, table=np.hstack([packed.table, ends]), table_scale=scale)
+def _pinned_table(b: OnnxBuilder, packed: Packed) -> str:
+    ends = np.pad(
+        np.array([-128, 127], np.float32) * np.float32(1 / UNIT), (len(packed.table_scale), 0)
+    )
+    return b.op(
+        "Add", b.op("Pad", b.table(packed), b.constant([0, 0, 0, 2], np.int64)), b.constant(ends)
+    )
+
+
+def _logits(b: OnnxBuilder, x: str, packed: Packed) -> str:
+    def product(x: str, dense: Dense, pinned: int = 0) -> str:
+        if dense.bits == 32:  # `b.product` uses Gemm, which takes no third axis
+            return b.op(
+                "Add", b.op("MatMul", x, b.constant(dense.values.T)), b.constant(dense.bias)
+            )
+        padded = replace(dense, values=np.pad(dense.values, [(0, 0), (0, pinned)]))
+        return b.product(x, padded, b.constant(dense.bias))
+
+    tiers = [product(x, packed.outputs[0], pinned=2)]
+    if not packed.projection:
+        return tiers[0]
+    x = product(x, packed.projection, pinned=2)
+    for output in packed.outputs[1:]:
+        bounds = (b.constant([value], np.int64) for value in (0, output.values.shape[1], 2))
+        tiers.append(product(b.op("Slice", x, *bounds), output))
+    return b.op("Concat", *tiers, axis=2)
 
 
 def _gate_rows(width: int) -> np.ndarray:

@@ -52,11 +52,21 @@ class OnnxBuilder:
             for ends in (node.input, node.output):
                 ends[:] = [names.get(name, name) for name in ends]
 
+    def table(self, packed: Packed) -> str:
+        """Whole, in float32."""
+        bands = []
+        for values, scale in packed.bands:
+            band = self.constant(values)
+            if values.dtype == np.int8:
+                real = self.op("Cast", band, to=TensorProto.FLOAT)
+                band = self.op("Mul", real, self.constant(scale))
+            if missing := len(packed.table) - len(values):
+                band = self.op("Pad", band, self.constant([0, 0, missing, 0], np.int64))
+            bands.append(band)
+        return self.concat(bands)
+
     def lookup(self, token: str, packed: Packed) -> str:
-        table = self.constant(packed.table)
-        if packed.table.dtype == np.int8:
-            real = self.op("Cast", table, to=TensorProto.FLOAT)
-            table = self.op("Mul", real, self.constant(packed.table_scale))
+        table = self.table(packed)
         if packed.folded:  # adding the bias to the table saves `dense` an op at each step
             table = self.op("Add", table, self.constant(packed.layers[0].bias))
         return self.op("Gather", table, token)

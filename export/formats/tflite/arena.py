@@ -33,7 +33,8 @@ def plan(tensors: Sequence[Any], operators: Sequence[Any], outputs: Sequence[int
     first_use = {
         index: time for time, operator in enumerate(operators) for index in operator.outputs
     }
-    last_use = {index: time for time, operator in enumerate(operators) for index in operator.inputs}
+    last_use = dict(first_use)  # of a part that a split gives and nothing reads
+    last_use |= {index: time for time, op in enumerate(operators) for index in op.inputs}
     last_use |= dict.fromkeys(outputs, len(operators))
     sizes = {index: _bytes(tensor) for index, tensor in enumerate(tensors) if not tensor.buffer}
     placed: dict[int, int] = {}

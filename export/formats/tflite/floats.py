@@ -15,6 +15,7 @@ from export.spec import ExportSpec
 from runtime.model.manifest import Manifest
 from runtime.model.packed import BLOCK, Dense, Packed
 from runtime.model.ports import INPUTS, OUTPUTS
+from runtime.model.weights import Floats
 
 # op: its options, and the version that first took each type of input. Low versions load widely.
 _OPS: dict[str, tuple[str | None, dict[str, int]]] = {
@@ -24,6 +25,7 @@ _OPS: dict[str, tuple[str | None, dict[str, int]]] = {
     "FULLY_CONNECTED": ("FullyConnectedOptions", {"int8": 4, "int16": 7}),
     "GATHER": ("GatherOptions", {"int8": 2, "int16": 4}),
     "LOGISTIC": (None, {"int8": 2, "int16": 3}),
+    "MINIMUM": ("MaximumMinimumOptions", {}),
     "MUL": ("MulOptions", {"int8": 2, "int16": 4}),
     "QUANTIZE": (None, {"int8": 2}),
     "SPLIT": ("SplitOptions", {"int8": 2, "int16": 4}),
@@ -66,18 +68,24 @@ class FloatBuilder:
         self.file.name_ports(OUTPUTS, [logits, h, c])
 
     def gather(self, token: Tensor, rows: NDArray[Any], qparams: QuantParams | None) -> Tensor:
+        if len(rows) < self._vocabulary_size:  # the last row serves every later token too
+            last = self.file.constant(np.array([len(rows) - 1], np.int32))
+            token = self.op("MINIMUM", [token, last], self.token())
         table = self.file.constant(rows, qparams)
         return self.op(
             "GATHER", [table, token], self.file.variable(table.shape[1:], table.dtype, qparams)
         )
 
     def lookup(self, token: Tensor, packed: Packed) -> Tensor:
-        if packed.table.dtype == np.float32:
-            return self.gather(token, packed.table, None)
-        largest = packed.table_scale.max()
-        row = self.gather(token, packed.table, QuantParams(largest))
+        self._vocabulary_size = len(packed.table)
+        return self.concat([self.band_row(token, *band) for band in packed.bands])
+
+    def band_row(self, token: Tensor, band: NDArray[Any], scale: Floats) -> Tensor:
+        if band.dtype == np.float32:
+            return self.gather(token, band, None)
+        row = self.gather(token, band, QuantParams(scale.max()))
         real = self.op("DEQUANTIZE", [row], self.tensor(row.shape[1], "unit"))
-        return self._scaled(real, packed.table_scale / largest)
+        return self._scaled(real, scale / scale.max())
 
     def dense(
         self, x: Tensor, dense: Dense, kinds: Sequence[Kind], plus: Tensor | None = None

@@ -1,9 +1,11 @@
 """The step graph in TFLite's builtin ops, with no float tensor at all."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
+from numpy.typing import NDArray
 
 from export.formats.graph import Kind, activation_qparams
 from export.formats.tflite.flatbuffer import QuantParams, Tensor
@@ -12,6 +14,7 @@ from export.spec import ExportSpec
 from runtime.errors import InputError
 from runtime.model.manifest import Manifest, Ranges
 from runtime.model.packed import Dense, Packed
+from runtime.model.weights import Floats
 
 _INT16_TOKENS = 2**15
 _MOST_JOINED = 10  # TFLite Micro's limit for one CONCATENATION
@@ -44,16 +47,16 @@ class IntegerBuilder(FloatBuilder):
         if self._recipe.target == "micro" and self._recipe.batch:
             self.file.plan_arena()
 
-    def lookup(self, token: Tensor, packed: Packed) -> Tensor:
-        size, width = packed.table.shape
+    def band_row(self, token: Tensor, band: NDArray[Any], scales: Floats) -> Tensor:
+        size, width = band.shape
         if not self._recipe.gather:
-            table = Dense(packed.table.T, packed.table_scale, np.zeros(width, np.float32), 8)
+            table = Dense(band.T, scales, np.zeros(width, np.float32), 8)
             return self._product(self._one_hot(token, size), table, "unit")
-        scale, wide = packed.table_scale[0], self._recipe.activations == "int16"
+        scale, wide = scales[0], self._recipe.activations == "int16"
         # tflite-runtime 2.14 cannot widen int8 to int16, and TFLite Micro cannot gather int16.
         if wide and self._recipe.target != "micro":
-            return self.gather(token, packed.table.astype(np.int16) << 8, QuantParams(scale / 256))
-        row = self.gather(token, packed.table, QuantParams(scale))
+            return self.gather(token, band.astype(np.int16) << 8, QuantParams(scale / 256))
+        row = self.gather(token, band, QuantParams(scale))
         return self.op("QUANTIZE", [row], self.tensor(width, "unit")) if wide else row
 
     def _one_hot(self, token: Tensor, size: int) -> Tensor:

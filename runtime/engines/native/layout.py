@@ -4,6 +4,7 @@ Shapes: R rows of scratch space, V characters, P that number rounded up to whole
 S the sum of the layer widths.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from runtime.jit.structs import (
     Directory,
     FloatMatrix,
     FloatVector,
-    Int8Matrix,
+    Int8Vector,
     Int64Matrix,
     IntMatrix,
     IntVector,
@@ -23,20 +24,21 @@ from runtime.jit.structs import (
 )
 from runtime.model.packed import UNIT, Packed
 
-BITS = 4  # the column of `Model.matrices`
+FIRST_WORD, WIDE_TILES, NARROW_TILES, LINES, BITS, FIRST_OUTPUT = range(6)  # of `Model.matrices`
 
 
 class Model(Struct):
     """Never written, so threads share it."""
 
     words: IntVector  # the tiles of every matrix
-    # (first word, wide tiles, narrow tiles, lines, bits) of each layer's input and recurrent
-    # matrix, then of the output's. After a folded table the first is all zeros.
+    # A row for each layer's input and recurrent matrix, the projection, then each tier of the
+    # output layer. A matrix that the model lacks, as after a folded table, is all zeros.
     matrices: IntMatrix
     edges: IntVector  # where each layer's part of the state begins, then S
-    biases: FloatVector  # of all layers
+    biases: FloatVector  # of all layers, then of the projection
     output_bias: FloatVector  # [P], ending in -inf
-    table: Int8Matrix  # [V, columns]; no rows in a float32 model
+    table: Int8Vector  # its bands in turn
+    bands: IntMatrix  # where each begins, its rows and its columns; none in a float32 model
     table_scale: FloatVector
     float_table: FloatMatrix  # no rows in an integer model
     is_float: int
@@ -73,28 +75,34 @@ def padded(vocabulary_size: int) -> int:
 
 
 def model_fields(packed: Packed, reset: int | None, tiling: Tiling) -> dict[str, Any]:
-    is_float, size = packed.output.bits == 32, len(packed.table)
+    is_float, size = packed.outputs[0].bits == 32, len(packed.table)
     parts = []
     for dense, width in zip(packed.layers, packed.widths, strict=True):
         parts += [(dense, dense.values[:, :-width]), (dense, dense.values[:, -width:])]
-    parts.append((packed.output, packed.output.values))
+    projection = packed.projection or replace(packed.outputs[0], values=np.empty(0))
+    parts += [(dense, dense.values) for dense in (projection, *packed.outputs)]
+    bands = [] if is_float else [band for band, _ in packed.bands]
+    starts = np.cumsum([0, *(band.size for band in bands)])
+    output_bias = np.concatenate([dense.bias for dense in packed.outputs])
 
-    words, matrices = [np.empty(0, np.int32)], np.zeros((len(parts), 5), np.int32)
+    words, matrices = [np.empty(0, np.int32)], np.zeros((len(parts), 6), np.int32)
+    matrices[-len(packed.outputs) :, FIRST_OUTPUT] = 0, *packed.tiers
     for matrix, (dense, values) in zip(matrices, parts, strict=True):
         if values.size:
             scale = dense.scale / np.float32(1 if is_float else UNIT)
             tiles, *counts = tile_matrix(values, scale, dense.bits, tiling)
-            matrix[:] = sum(map(len, words)), *counts, dense.bits
+            matrix[:FIRST_OUTPUT] = sum(map(len, words)), *counts, dense.bits
             words.append(tiles)
     return {
         "words": np.concatenate(words),
         "matrices": matrices,
         "edges": np.cumsum([0, *packed.widths]),
-        "biases": np.concatenate([dense.bias for dense in packed.layers]),
-        "output_bias": np.pad(
-            packed.output.bias, (0, padded(size) - size), constant_values=-np.inf
+        "biases": np.concatenate([d.bias for d in (*packed.layers, packed.projection) if d]),
+        "output_bias": np.pad(output_bias, (0, padded(size) - size), constant_values=-np.inf),
+        "table": np.concatenate([np.empty(0, np.int8), *(band.ravel() for band in bands)]),
+        "bands": np.reshape(
+            [(at, *band.shape) for at, band in zip(starts, bands, strict=False)], (-1, 3)
         ),
-        "table": packed.table[: 0 if is_float else size],
         "table_scale": packed.table_scale,
         "float_table": packed.real_table() if is_float else packed.table[:0],
         "is_float": is_float,
@@ -110,12 +118,15 @@ def model_fields(packed: Packed, reset: int | None, tiling: Tiling) -> dict[str,
 
 def plan_scratch(model: dict[str, Any], rows: int, threads: int) -> tuple[Directory, int]:
     """Rows are padded to whole tiles and lines, which the kernel reads and writes entire."""
-    _, wide, narrow, lines, bits = model["matrices"].T
-    outputs = (wide * model["tile_width"] + narrow * NARROW_TILE).tolist()
+    _, wide, narrow, lines, bits, first_output = model["matrices"].T
+    outputs = (first_output + wide * model["tile_width"] + narrow * NARROW_TILE).tolist()
     words = int((lines * model["tile_depth"] * np.where(bits == 4, 2, 1)).max())
     size, line = len(model["output_bias"]), CACHE_LINE // 4
     # The spare cache line keeps rows from falling into the same cache sets.
-    gates = -(-max(*outputs[:-1], model["table"].shape[1]) // line) * line + line
+    gates = (
+        -(-max(*outputs[: 2 * len(model["edges"]) - 2], len(model["table_scale"])) // line) * line
+        + line
+    )
     return Scratch.plan(
         {
             "x": (rows, words),

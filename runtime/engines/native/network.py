@@ -67,9 +67,14 @@ def _look_up(model: Model, token: int, target: Floats) -> None:
     if model.is_float:
         copy(target, model.float_table[token])
         return
-    row, scale = model.table[token], model.table_scale
-    for index in range(len(row)):
-        target[index] = f32(row[index]) * scale[index]
+    first = 0
+    for band in range(len(model.bands)):
+        start, rows, columns = model.bands[band, 0], model.bands[band, 1], model.bands[band, 2]
+        row = model.table[start + min(token, rows - 1) * columns :]
+        own, scale = target[first : first + columns], model.table_scale[first:]
+        for index in range(len(own)):
+            own[index] = f32(row[index]) * scale[index]
+        first += columns
 
 
 @helper
@@ -126,7 +131,7 @@ def forward(
             _recur(model, scratch, layer, h, backward)
         if model.matrices[2 * layer, BITS]:  # else the table's row is the input's share already
             for place in range(len(tokens) if layer == 0 else 0):
-                _store_input(model, x[place], gates[place, : model.table.shape[1]])
+                _store_input(model, x[place], gates[place, : len(model.table_scale)])
             multiply(model, scratch, 2 * layer, x, gates, backward)
 
         first = step = 0
@@ -152,7 +157,19 @@ def forward(
 def predict(model: Model, scratch: Scratch, first: int, count: int, backward: bool) -> None:
     """Fill `count` rows of `scratch.logits`, for the tokens just fed from place `first` on."""
     logits, bias = scratch.logits[:count], model.output_bias
-    multiply(model, scratch, len(model.matrices) - 1, scratch.x[first:], logits, backward)
+    first_tier, end = 2 * len(model.edges) - 1, len(model.matrices)
+    if end > first_tier + 1:
+        projected, own_bias = scratch.gates[:count], model.biases[4 * model.edges[-1] :]
+        multiply(model, scratch, first_tier - 1, scratch.x[first:], projected, backward)
+        for row in range(count):
+            own = projected[row, : len(own_bias)]
+            for index in range(len(own)):
+                own[index] += own_bias[index]
+            _store_input(model, scratch.previous[row], own)
+    for tier in range(end - first_tier):
+        matrix = end - 1 - tier if backward else first_tier + tier
+        x = scratch.x[first:] if matrix == first_tier else scratch.previous[:]
+        multiply(model, scratch, matrix, x, logits, backward)
     for row in range(count):
         own = logits[row]
         for token in range(len(bias)):

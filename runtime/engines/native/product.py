@@ -12,7 +12,16 @@ from llvmlite import ir
 from numba import types
 
 from runtime.engines.native.instructions import I32, best_for_host
-from runtime.engines.native.layout import BITS, Model, Scratch
+from runtime.engines.native.layout import (
+    BITS,
+    FIRST_OUTPUT,
+    FIRST_WORD,
+    LINES,
+    NARROW_TILES,
+    WIDE_TILES,
+    Model,
+    Scratch,
+)
 from runtime.engines.native.tiles import EVEN_OFFSET, INT4_OFFSET, TILE_PRODUCT, define_tile_product
 from runtime.jit.compiler import helper, inlined
 from runtime.jit.intrinsics import (
@@ -72,14 +81,14 @@ def _multiply_share(
 ) -> None:
     """Tiles `begin` to `end`. x and y are addresses."""
     row = model.matrices[matrix]
-    first_word, wide, lines = row[0], row[1], row[3]
+    first_word, wide, lines = row[FIRST_WORD], row[WIDE_TILES], row[LINES]
     tile_bytes = 4 * (model.header_rows + lines * model.tile_depth) * model.tile_width
     x_stride = scratch.wide.shape[1] if model.wide_inputs else scratch.x.shape[1]
     for count in range(end - begin):
         number = end - 1 - count if backward else begin + count
         tile = address_of(model.words) + 4 * first_word + number * tile_bytes
         tile_product(
-            (tile, x, scratch.offsets, y + 4 * number * model.tile_width),
+            (tile, x, scratch.offsets, y + 4 * (row[FIRST_OUTPUT] + number * model.tile_width)),
             (x_stride, y_stride, rows, lines, row[BITS], number == wide, backward),
         )
 
@@ -90,7 +99,7 @@ def _take_share(model: Model, scratch: Scratch, share: int) -> bool:
     job, slot = scratch.jobs[0], scratch.jobs[share]
     if share and not (atomic_read(slot) == _OFFERED and atomic_swap(slot, _OFFERED, _TAKEN)):
         return False
-    tiles = model.matrices[job[_MATRIX], 1] + model.matrices[job[_MATRIX], 2]
+    tiles = model.matrices[job[_MATRIX], WIDE_TILES] + model.matrices[job[_MATRIX], NARROW_TILES]
     begin, end = tiles * share // job[SHARES], tiles * (share + 1) // job[SHARES]
     operands = job[_MATRIX], job[_X], job[_Y], job[_Y_STRIDE], job[_ROWS], job[_BACKWARD]
     _multiply_share(model, scratch, *operands, begin, end)
@@ -126,21 +135,21 @@ def _multiply(
     is_int4 = model.matrices[matrix, BITS] == 4
     for row in range(rows):
         first, total = x + 4 * row * scratch.x.shape[1], 0
-        inputs = array_at(first, np.uint8, (8 * model.matrices[matrix, 3] * model.tile_depth,))
+        inputs = array_at(first, np.uint8, (8 * model.matrices[matrix, LINES] * model.tile_depth,))
         for index in range(len(inputs) if is_int4 else 0):
             # Signed bytes are counted as unsigned ones, from 128 higher.
             total = to_int32(total + (inputs[index] ^ np.uint8(128 - model.input_zero)))
         unsigned_excess = (128 - model.input_zero) * len(inputs) if is_int4 else 0
         scratch.offsets[row] = -INT4_OFFSET * (total - unsigned_excess)
         if model.wide_inputs:
-            pairs = (4 if is_int4 else 2) * model.matrices[matrix, 3]
+            pairs = (4 if is_int4 else 2) * model.matrices[matrix, LINES]
             even_sum = _widen(first, pairs, scratch.wide[row])
             scratch.offsets[row] -= 0 if is_int4 else EVEN_OFFSET * even_sum
     x = address_of(scratch.wide) if model.wide_inputs else x
 
     jobs = scratch.jobs
     if not (len(jobs) and jobs[0, SHARES]):
-        tiles = model.matrices[matrix, 1] + model.matrices[matrix, 2]
+        tiles = model.matrices[matrix, WIDE_TILES] + model.matrices[matrix, NARROW_TILES]
         _multiply_share(model, scratch, matrix, x, y, y_stride, rows, backward, 0, tiles)
         return
     for place, value in enumerate((matrix, x, y, y_stride, rows, backward)):

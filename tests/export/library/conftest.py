@@ -53,7 +53,10 @@ def case_of(exported, untrained):
         "int4": lambda: Case(exported(untrained((64, 48), 70, 0), ".npz", "int4"), "abc é\nba"),
         "lines": lambda: Case(exported(untrained(characters=9, lines=True), ".npz"), "ab\ncd\na"),
         "unequal": lambda: Case(exported(untrained((37, 70, 5), "ab é€😀"), ".npz"), "é€😀 ab"),
-        "5387": lambda: Case(exported(untrained((32, 32), 5387, 16), ".npz"), "一丁七x万丈"),
+        "5387": lambda: Case(
+            exported(untrained((32, 32), 5387, 16, tiers=(384, 1024, 2048)), ".npz"),
+            "一丁七x万丈嘛怀",
+        ),
     }
     return lambda name: cases[name]()
 
