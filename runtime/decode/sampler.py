@@ -54,15 +54,19 @@ class Sampler:
         groups = np.arange(0, len(mask), _GROUP) if len(mask) > _GROUPED_ABOVE else None
         odds, sums = np.empty_like(mask), np.empty_like(mask if groups is None else groups, "f4")
         ends = sums.data  # the cheapest way out of NumPy
+        # Most often only the last token is banned, and stopping short of it saves adding the mask.
+        stops_short = bool(groups is None and mask[-1] < 0 and not mask[:-1].any())
+        last = len(sums) - 1 - int(stops_short)
 
         def pick_one(logits: Floats, draw: float) -> int:
             if not truncates:
-                _exp(_add(_multiply(logits, scale, odds), mask, odds), odds)
+                _multiply(logits, scale, odds)
+                _exp(odds if stops_short else _add(odds, mask, odds), odds)
                 _running_sum(odds if groups is None else _add.reduceat(odds, groups), 0, None, sums)
-            if truncates or not _LEAST_TOTAL < ends[-1] < inf:
+            if truncates or not _LEAST_TOTAL < ends[last] < inf:
                 odds[:] = self._relative_odds(logits)
                 _running_sum(odds if groups is None else _add.reduceat(odds, groups), 0, None, sums)
-            found = bisect_right(ends, target := draw * ends[-1])
+            found = bisect_right(ends, target := draw * ends[last], 0, last)
             if groups is None:
                 return found
             within = _running_sum(odds[found * _GROUP : (found + 1) * _GROUP]).data
