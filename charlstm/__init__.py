@@ -15,6 +15,8 @@ _COMMANDS = {
     "parity": ("export.parity", [], "prove that files compute what was trained"),
     "generate": ("runtime.__main__", ["generate"], "write text"),
     "complete": ("runtime.__main__", ["complete"], "suggest how a word ends"),
+    "words": ("train.words.__main__", [], "make a keyboard's word list from text"),
+    "suggest": ("runtime.__main__", ["suggest"], "complete or correct a word, as a keyboard"),
     "score": ("runtime.__main__", ["score"], "measure how likely a text is"),
     "check": ("runtime.__main__", ["check"], "replay a file's known answers on this device"),
     "bench": ("runtime.__main__", ["bench"], "time a file on this device"),

@@ -21,12 +21,14 @@ def export_library(
     target: str = "host",
     precision: str | None = None,
     name: str = "charlstm",
+    words: PathLike | None = None,
     text: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
     """Write a library and its bindings into the folder `output`, and give their paths.
 
     `name` names the files and prefixes the C symbols. `text` calibrates and checks the weights.
+    With the word list `words`, the library also has a keyboard.
     """
     if precision not in (None, *_PRECISIONS):
         raise InputError(f"a library cannot have --precision {precision}. Choose int8 or int4")
@@ -40,7 +42,7 @@ def export_library(
     folder = Path(checkpoint).parent / f"{Path(checkpoint).stem}-{target}"
     spec = ExportSpec(".npz", precision or _PRECISIONS[0], target="library")
     paths, reports = write_library(
-        checkpoint, Path(output or folder), target, spec, name, text, overwrite
+        checkpoint, Path(output or folder), target, spec, name, text, overwrite, words
     )
     for report in reports:
         notice(report)
@@ -56,10 +58,13 @@ def main(arguments: Arguments) -> None:
     add("--target", default="host", help=f"{_TARGETS} (default: host)")
     add("--precision", choices=_PRECISIONS, help="of weights (default: int8)")
     add("--name", default="charlstm", help="of the files and the C symbols (default: charlstm)")
+    add("--words", metavar="FILE", help="a word list; adds the keyboard's functions")
     add("--text", metavar="FILE", help="text to calibrate on (default: the model writes its own)")
     add_shared_options(parser)
     given = parser.parse_args(arguments)
-    options = {name: getattr(given, name) for name in ("target", "precision", "name", "overwrite")}
+    options = {
+        name: getattr(given, name) for name in ("target", "precision", "name", "words", "overwrite")
+    }
     paths = export_library(given.checkpoint, given.output, text=given_text(given), **options)
     show("\n".join(map(str, paths)))
 

@@ -3,6 +3,7 @@
 from runtime.decode.scoring import Score
 from runtime.errors import CharLSTMError
 from runtime.generator import Generator
+from runtime.keyboard import Keyboard
 from runtime.state import State
 
-__all__ = ["CharLSTMError", "Generator", "Score", "State"]
+__all__ = ["CharLSTMError", "Generator", "Keyboard", "Score", "State"]

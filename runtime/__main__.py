@@ -11,6 +11,7 @@ from runtime.decode import completion
 from runtime.decode.options import GenerationOptions
 from runtime.engines import ENGINES
 from runtime.generator import DEFAULT_LENGTH, Generator
+from runtime.keyboard.layouts import DEFAULT_LAYOUT, LAYOUTS
 
 Add = Callable[..., Any]
 
@@ -44,6 +45,15 @@ def _complete(add: Add) -> None:
     add("--beam", type=int, default=completion.BEAM, help="prefixes kept (default: %(default)s)")
 
 
+def _suggest(add: Add) -> None:
+    add("--prompt", type=typed, default="", help="the text before the caret")
+    add("-n", "--count", dest="n", type=int, default=3, help="suggestions (default: 3)")
+    add("--words", metavar="FILE", help="a word list (default: any word may be suggested)")
+    add("--blocked", metavar="FILE", default=(), help="a list of words never to suggest")
+    add("--layout", choices=LAYOUTS, default=DEFAULT_LAYOUT, help="(default: %(default)s)")
+    add("--correct", action="store_true", help="print only the word that a space would commit")
+
+
 def _score(add: Add) -> None:
     add("file", nargs="?", help="a text file of any size (default: standard input)")
     add("--text", type=typed, help="score this text, not a file")
@@ -60,6 +70,7 @@ def _bench(add: Add) -> None:
 _COMMANDS: dict[str, tuple[str, Callable[[Add], None] | None]] = {
     "generate": ("write text", _generate),
     "complete": ("suggest how a word ends", _complete),
+    "suggest": ("complete or correct a word, as a keyboard", _suggest),
     "score": ("measure how likely a text is", _score),
     "check": ("replay the file's known answers on this device", None),
     "bench": ("time the file on this device", _bench),

@@ -108,7 +108,7 @@ def test_onnx_runtime_keeps_no_telemetry(exported, untrained, tmp_path):
 
 def test_the_public_names():
     public = {
-        "runtime": ["CharLSTMError", "Generator", "Score", "State"],
+        "runtime": ["CharLSTMError", "Generator", "Keyboard", "Score", "State"],
         "train": ["train"],
         "train.convert": ["convert"],
     }

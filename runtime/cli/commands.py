@@ -15,6 +15,7 @@ from runtime.decode.options import GenerationKeywords
 from runtime.errors import InputError
 from runtime.files import read_chunks
 from runtime.generator import Generator
+from runtime.keyboard import Keyboard
 from runtime.limits import MAX_BATCH, check_range, check_whole
 from runtime.model import known_answers
 
@@ -78,6 +79,20 @@ def complete(generator: Generator, given: Namespace) -> None:
     else:
         for suffix, log_probability in found:
             show(f"{one_cell(suffix)}\t{log_probability:.3f}")
+
+
+def suggest(generator: Generator, given: Namespace) -> None:
+    keyboard = Keyboard(generator, given.words, blocked=given.blocked, layout=given.layout)
+    if given.correct:
+        word = keyboard.correct(given.prompt)
+        show(json.dumps(word) if given.json else word)
+        return
+    found = keyboard.suggest(given.prompt, given.n)
+    if given.json:
+        _show_json([suggestion._asdict() for suggestion in found])
+    else:
+        for word, log_probability in found:
+            show(f"{word}\t{log_probability:.3f}")
 
 
 def score(generator: Generator, given: Namespace) -> None:

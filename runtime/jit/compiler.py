@@ -88,7 +88,8 @@ def entry(function: Callable[..., Any]) -> Any:
 
 @cache
 def _checksum(folder: Path) -> int:
-    paths = sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    folders = folder, folder.parent, Path(__file__).parent
+    paths = sorted({path for each in folders for path in each.glob("*.py")})
     return zlib.crc32(b"".join(path.read_bytes() for path in paths))
 
 

@@ -16,16 +16,21 @@ from export.targets.compiled.linking import compile_c, link
 from export.targets.compiled.operations import Operation, plan_buffers
 from export.targets.compiled.platforms import Platform
 from export.targets.compiled.states import StateFormat, state_format_fields
-from export.targets.compiled.statuses import MESSAGES, Status
-from export.targets.compiled.text import Vocabulary, vocabulary_fields
 from runtime import Generator
 from runtime.decode import completion
 from runtime.decode.draws import keys_of
 from runtime.decode.options import GenerationOptions
 from runtime.decode.sampler import Sampler
+from runtime.engines.native.keyboard.learning import MOST_STORED_BYTES
+from runtime.engines.native.keyboard.lexicon import Lexicon, lexicon_fields
+from runtime.engines.native.keyboard.memory import MOST_SUGGESTIONS, plan_memory
+from runtime.engines.native.keyboard.operations import WORD_BYTES, KeyboardOperation
 from runtime.engines.native.layout import BITS, Model, model_fields, padded, plan_scratch
 from runtime.engines.native.search import words_for_each_beam
+from runtime.engines.native.statuses import MESSAGES, Status
+from runtime.engines.native.text import Vocabulary, vocabulary_fields
 from runtime.jit.structs import CACHE_LINE
+from runtime.keyboard.word_list import WordList
 from runtime.model.packed import Packed
 from runtime.model.reference import LogProbs
 
@@ -55,7 +60,7 @@ def fill(template: str, values: Mapping[str, object]) -> str:
 
 
 def build_platform(
-    generator: Generator, packed: Packed, platform: Platform, name: str
+    generator: Generator, packed: Packed, platform: Platform, name: str, words: WordList | None
 ) -> tuple[dict[str, bytes], Values]:
     """The binary files by their paths, and the values for the templates."""
     alphabet, size = generator.manifest.alphabet, generator.manifest.state_size
@@ -77,9 +82,17 @@ def build_platform(
         regions.append(Region(directory, scratch_bytes, is_constant=False))
         scratch_bytes += own_bytes
     scratch_bytes += 2 * CACHE_LINE  # to align it, and to remember the kernel
+    keyboard_bytes = 0
+    if words:
+        directory, memory = Lexicon.pack(lexicon_fields(alphabet, words))
+        regions.append(Region(directory, len(constants), is_constant=True))
+        constants += memory.tobytes()
+        directory, keyboard_bytes = plan_memory(size, len(alphabet))
+        regions.append(Region(directory, 0, is_constant=False))  # each call brings its own
 
     beam_bytes = [4 * words_for_each_beam(size, padded(len(alphabet)), n) for n in (0, 1)]
     symbols = [f"{name}_kernel{number}" for number in range(len(platform.kernels))]
+    operations = [*Operation, *KeyboardOperation]
     values: Values = {
         "name": name,
         "class_name": class_name(name),
@@ -100,7 +113,11 @@ def build_platform(
         "temperature": GenerationOptions.temperature,
         "max_length": completion.MAX_LENGTH,
         "beam": completion.BEAM,
-        "operations": ", ".join(f"{o.name} = {o.value}" for o in Operation),
+        "operations": ", ".join(f"{o.name} = {o.value}" for o in operations),
+        "keyboard_bytes": keyboard_bytes,
+        "word_bytes": WORD_BYTES,
+        "most_suggestions": MOST_SUGGESTIONS,
+        "learnt_bytes": MOST_STORED_BYTES,
         "statuses": ",\n".join(f"  CHARLSTM_{s.name} = {s.value}" for s in Status),
         "messages": "\n".join(f'    case {s.value}: return "{MESSAGES[s]}";' for s in Status),
         **_dispatch(platform, symbols),

@@ -39,10 +39,11 @@ class Region:
 
 
 @cache
-def _operations() -> tuple[str, Any]:
+def _operations(structs: int) -> tuple[str, Any]:
     """The IR of every operation, the same for all CPUs and models, and its numba signature."""
-    pointers = types.UniTuple(types.voidptr, len(operations.STRUCTS))
-    result = lower(operations.run, (types.int32, types.voidptr, pointers, pointers))
+    run = operations.run if structs == len(operations.STRUCTS) else operations.run_with_keyboard
+    pointers = types.UniTuple(types.voidptr, structs)
+    result = lower(run, (types.int32, types.voidptr, pointers, pointers))
     text = re.sub(r"(?m)^target (triple|datalayout).*", "", result.library.get_llvm_str())
     return text, result
 
@@ -67,7 +68,7 @@ def compile_kernel(
         binding.parse_assembly(
             target + re.sub(r"(?m)^(define .*\))(?=[^)]*$)", rf"\1 {_ATTRIBUTES}", text)
         )
-        for text in (re.sub(r"(?m)^target .*", "", str(own)), _operations()[0])
+        for text in (re.sub(r"(?m)^target .*", "", str(own)), _operations(len(regions))[0])
     )
     module.link_in(shared)
     for value in (*module.functions, *module.global_variables):
@@ -85,7 +86,7 @@ def compile_kernel(
 
 def _entry(symbol: str, regions: Sequence[Region]) -> ir.Module:
     """Calls `operations.run` with directories that are constants, so that LLVM knows all shapes."""
-    module, (_, result) = ir.Module(), _operations()
+    module, (_, result) = ir.Module(), _operations(len(regions))
     function = ir.Function(module, ir.FunctionType(I32, [I32, *[_POINTER] * 3]), symbol)
     operation, arguments, constants, scratch = function.args
     builder = ir.IRBuilder(function.append_basic_block())

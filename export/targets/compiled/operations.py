@@ -12,8 +12,18 @@ from numpy import float32 as f32
 
 from export.targets.compiled import seeds, states
 from export.targets.compiled.states import StateFormat, is_finite, state_format_at
-from export.targets.compiled.statuses import Status
-from export.targets.compiled.text import (
+from runtime.decode.completion import LONGEST_SUFFIX
+from runtime.decode.options import MAX_TEMPERATURE
+from runtime.decode.sampler import GREEDY_BELOW
+from runtime.engines.native import decoding, search
+from runtime.engines.native.keyboard import operations as keyboard
+from runtime.engines.native.keyboard.lexicon import Lexicon, lexicon_at
+from runtime.engines.native.keyboard.memory import Memory, memory_at
+from runtime.engines.native.layout import Model, Scratch, model_at, scratch_at
+from runtime.engines.native.network import logits_of
+from runtime.engines.native.softmax import from_key, normalizer
+from runtime.engines.native.statuses import Status
+from runtime.engines.native.text import (
     CLOSES,
     ENDS,
     INVALID,
@@ -25,13 +35,6 @@ from export.targets.compiled.text import (
     vocabulary_at,
     write_character,
 )
-from runtime.decode.completion import LONGEST_SUFFIX
-from runtime.decode.options import MAX_TEMPERATURE
-from runtime.decode.sampler import GREEDY_BELOW
-from runtime.engines.native import decoding, search
-from runtime.engines.native.layout import Model, Scratch, model_at, scratch_at
-from runtime.engines.native.network import logits_of
-from runtime.engines.native.softmax import from_key, normalizer
 from runtime.jit.compiler import helper
 from runtime.jit.intrinsics import array_at, bits_to_float, float_to_bits, to_int64
 from runtime.jit.structs import Bytes, Directory, FloatVector, IntVector, LongVector, Struct
@@ -295,6 +298,7 @@ def _run(library: Library, form: StateFormat, operation: int, given: Arguments) 
 
 
 STRUCTS = (Model, Vocabulary, StateFormat, Scratch, Buffers)
+KEYBOARD_STRUCTS = (*STRUCTS, Lexicon, Memory)
 
 
 def run(operation: int, given: Any, directories: Any, memories: Any) -> int:
@@ -307,3 +311,21 @@ def run(operation: int, given: Any, directories: Any, memories: Any) -> int:
     )
     form = state_format_at(directories[2], memories[2])
     return _run(library, form, operation, array_at(given, np.int64, (16,)))
+
+
+_run_without_keyboard = helper(run)
+
+
+def run_with_keyboard(operation: int, given: Any, directories: Any, memories: Any) -> int:
+    """The same for `KEYBOARD_STRUCTS`. The first argument is the keyboard's memory."""
+    if operation < keyboard.KeyboardOperation.KEYBOARD_START.value:
+        return int(_run_without_keyboard(operation, given, directories, memories))
+    arguments = array_at(given, np.int64, (16,))
+    parts = (
+        model_at(directories[0], memories[0]),
+        scratch_at(directories[3], memories[3]),
+        vocabulary_at(directories[1], memories[1]),
+        lexicon_at(directories[5], memories[5]),
+        memory_at(directories[6], arguments[0]),
+    )
+    return keyboard.run(parts, operation, arguments)

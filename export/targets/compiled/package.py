@@ -14,6 +14,7 @@ from runtime.engines.base import Placement
 from runtime.engines.native import NativeEngine
 from runtime.errors import InputError, ModelError
 from runtime.files import PathLike
+from runtime.keyboard.word_list import WordList, read_word_list
 from runtime.model.model_file import ModelFile
 from runtime.model.packed import Packed
 from runtime.output_files import check_output, replace_all
@@ -40,6 +41,7 @@ def write_library(
     name: str,
     text: str | None,
     overwrite: bool,
+    words: PathLike | None,
 ) -> tuple[list[Path], list[str]]:
     """The paths, and for each binary, whether it was run."""
     platforms = platforms_of(target)
@@ -47,22 +49,27 @@ def write_library(
         raise InputError(f"the output {folder} is a file. Give a folder for the library's files")
     paths = [folder / path for path in _paths(target, platforms, name)]
     for path in paths:
-        check_output(path, checkpoint)
+        check_output(path, checkpoint, words)
     check_replaceable(paths, overwrite)
+    word_list = None if words is None else read_word_list(words)
 
     content = build(Checkpoint.load(checkpoint), spec, text)
-    files, reports = library_files(ModelFile.parse(content, spec.suffix, name), target, name)
+    files, reports = library_files(
+        ModelFile.parse(content, spec.suffix, name), target, name, word_list
+    )
     replace_all({folder / path: data for path, data in files.items()})
     return paths, reports
 
 
-def library_files(file: ModelFile, target: str, name: str) -> tuple[dict[str, bytes], list[str]]:
+def library_files(
+    file: ModelFile, target: str, name: str, words: WordList | None = None
+) -> tuple[dict[str, bytes], list[str]]:
     """For a native file that has passed parity: each file by its path, and the reports."""
     files: dict[str, bytes] = {}
     packed, reports = Packed.from_npz(file), []
     generator = Generator.from_engine(NativeEngine(file.manifest, packed, Placement()))
     for platform in platforms_of(target):
-        binaries, values = build_platform(generator, packed, platform, name)
+        binaries, values = build_platform(generator, packed, platform, name, words)
         path = platform.path.format(name)
         sizes = values["state_bytes"], values["scratch_bytes"]
         status = self_test(platform, binaries[path], name, sizes)

@@ -43,7 +43,7 @@ class NativeEngine(Engine):
 
     def step_batch(self, tokens: Tokens, h: Floats, c: Floats) -> Step:
         logits, h, c = np.empty((len(h), self.vocabulary_size), np.float32), h.copy(), c.copy()
-        self._call(1, entries.feed, tokens.copy(), logits, h, c, _NO_SCORES, RAW_STEP)
+        self.call(1, entries.feed, tokens.copy(), logits, h, c, _NO_SCORES, RAW_STEP)
         return logits, h, c
 
     def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
@@ -52,7 +52,7 @@ class NativeEngine(Engine):
             logits = np.empty(
                 (len(fed) if all_logits else len(own_h), self.vocabulary_size), np.float32
             )
-            self._call(threads, entries.feed, fed, logits, own_h, own_c, _NO_SCORES, LOGITS)
+            self.call(threads, entries.feed, fed, logits, own_h, own_c, _NO_SCORES, LOGITS)
             return logits.reshape(-1, len(own_h), self.vocabulary_size), own_h, own_c
 
         logits, h, c = self._spread(feed_rows, *tokens.shape)
@@ -63,7 +63,7 @@ class NativeEngine(Engine):
             log_probs, h, c = state[0][rows].copy(), state[1][rows].copy(), state[2][rows].copy()
             scores = np.empty((len(tokens) if scoring else 0, len(h), 1), np.float32)
             fed = tokens[:, rows].flatten()
-            self._call(threads, entries.feed, fed, log_probs, h, c, scores.ravel(), LOG_PROBS)
+            self.call(threads, entries.feed, fed, log_probs, h, c, scores.ravel(), LOG_PROBS)
             return scores, log_probs, h, c
 
         scores, log_probs, h, c = self._spread(score_rows, *tokens.shape)
@@ -77,7 +77,7 @@ class NativeEngine(Engine):
             tokens = np.empty((len(positions), len(h), 1), np.int32)
             draws = keys[rows].copy(), positions.start
             sampling = sampler.mask, sampler.numbers, sampler.top_k, _NO_PAUSES
-            self._call(threads, entries.generate, tokens.ravel(), logits, h, c, *draws, *sampling)
+            self.call(threads, entries.generate, tokens.ravel(), logits, h, c, *draws, *sampling)
             return tokens, logits, h, c
 
         tokens, logits, h, c = self._spread(generate_rows, len(positions), len(keys))
@@ -96,7 +96,7 @@ class NativeEngine(Engine):
             np.empty(n, np.int32),
             np.empty(n, np.float32),
         )
-        count = self._call(1, entries.complete, memory, state, *boundary, beam, *results)
+        count = self.call(1, entries.complete, memory, state, *boundary, beam, *results)
         suffixes, starts, scores = results
         decode = self.manifest.alphabet.decode
         return [
@@ -129,7 +129,7 @@ class NativeEngine(Engine):
         ]
         return [np.concatenate(parts, -2) for parts in zip(*results, strict=True)]
 
-    def _call(self, threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, threads: int, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run a compiled function on a scratch space of its own."""
         directory, size = self._scratch_plan
         try:

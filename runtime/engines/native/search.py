@@ -139,13 +139,19 @@ def search(
             first = end
         count, floor = _trim(found, count, n)
 
-    for place in range(1, count):  # by insertion, which keeps ties in order
+    sort_found(found, count)
+    return found, count, nodes
+
+
+@helper
+def sort_found(found: IntMatrix, count: int) -> None:
+    """Put the best keys and their nodes first. By insertion, which keeps ties in order."""
+    for place in range(1, count):
         key, node = found[0, place], found[1, place]
         while place > 0 and found[0, place - 1] < key:
             found[0, place], found[1, place] = found[0, place - 1], found[1, place - 1]
             place -= 1
         found[0, place], found[1, place] = key, node
-    return found, count, nodes
 
 
 @helper

@@ -106,6 +106,10 @@ public final class Driver {
         return lines;
     }
 
+    /** A library has these only with a word list. */
+    private static final String KEYBOARD_METHODS =
+            "native(KeyboardStart|Suggest|Correct|LastWord|SetLayout|Learn|Forget|Block|.*Learnt)";
+
     /** The statuses of the native methods, for arguments that the class itself never passes. */
     static Set<Integer> statuses(String text) throws Exception {
         int floats = (start.toBytes().length - 64) / 4;
@@ -113,6 +117,7 @@ public final class Driver {
         Set<Integer> statuses = new TreeSet<>();
         for (Method method : Charlstm.class.getDeclaredMethods()) {
             if (!method.getName().startsWith("native") || method.getReturnType() != int.class) continue;
+            if (method.getName().matches(KEYBOARD_METHODS)) continue;
             method.setAccessible(true);
             Random random = new Random(0);
             for (int trial = 0; trial < 3000; trial++) {

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from export.targets.compiled import platforms
-from export.targets.compiled.statuses import Status
 from runtime import CharLSTMError, Generator, State
+from runtime.engines.native.statuses import Status
 from runtime.model.alphabet import Alphabet
 from runtime.state import unchecked_state
 from train.checkpoint import Checkpoint

@@ -22,6 +22,8 @@ import java.util.concurrent.ThreadLocalRandom;
 public final class @class_name@ {
     private static final int VOCABULARY_SIZE = @vocabulary_size@, STATE_FLOATS = @state_bytes@ / 4;
     private static final int STORED_BYTES = @stored_bytes@, CHARACTER_BYTES = @widest@;
+    private static final int KEYBOARD_BYTES = @keyboard_bytes@, WORD_BYTES = @word_bytes@;
+    private static final int TAIL = 1024; // of a text, that is passed on; a keyboard reads far less
     private static final boolean NFC = @nfc@;
     private static final int LARGEST_ARRAY = Integer.MAX_VALUE - 8;
 
@@ -171,6 +173,110 @@ public final class @class_name@ {
         }
     }
 
+    public static final class Suggestion {
+        public final String word;
+        public final float logProbability;
+
+        private Suggestion(String word, float logProbability) {
+            this.word = word;
+            this.logProbability = logProbability;
+        }
+
+        @Override
+        public String toString() {
+            return word + " (" + logProbability + ")";
+        }
+    }
+
+    /**
+     * One user's layout, blocked words and learnt words. Threads that share it take turns.
+     *
+     * <p>A text is what stands before the caret. Points are x and y in turn, in key widths: on
+     * QWERTY, q is at (0, 0), a at (0.5, 1) and z at (1.5, 2).
+     */
+    public final class Keyboard {
+        private final ByteBuffer memory = ByteBuffer.allocateDirect(KEYBOARD_BYTES);
+
+        private Keyboard() {
+            checked(nativeKeyboardStart(memory));
+        }
+
+        /** Up to n words to replace the last, best first. Give a tap for each letter, or none. */
+        public synchronized List<Suggestion> suggest(String text, int n, float... taps) {
+            if (n < 1) throw new IllegalArgumentException("n is " + n + ", but must be above 0");
+            int most = Math.min(n, @most_suggestions@);
+            int[] found = new int[3 * most]; // an offset, a size and a float's bits
+            byte[] words = new byte[most * WORD_BYTES];
+            List<Suggestion> suggestions = new ArrayList<>();
+            try (Scratch scratch = new Scratch()) {
+                byte[] typed = composed(tail(text, TAIL));
+                int count = checked(nativeSuggest(memory, typed, taps, found, words, scratch.buffer));
+                for (int at = 0; at < 3 * count; at += 3) {
+                    String word = new String(words, found[at], found[at + 1], StandardCharsets.UTF_8);
+                    suggestions.add(new Suggestion(word, Float.intBitsToFloat(found[at + 2])));
+                }
+            }
+            return suggestions;
+        }
+
+        /** The word that a space commits: a correction, or the last word as it is. */
+        public synchronized String correct(String text, float... taps) {
+            byte[] typed = composed(tail(text, TAIL)), word = new byte[WORD_BYTES];
+            try (Scratch scratch = new Scratch()) {
+                int size = checked(nativeCorrect(memory, typed, taps, word, scratch.buffer));
+                return size > 0 ? new String(word, 0, size, StandardCharsets.UTF_8) : lastWord(text);
+            }
+        }
+
+        /** The word being typed, which a suggestion or a correction replaces. */
+        public String lastWord(String text) {
+            for (long reach = TAIL; ; reach *= 4) {
+                byte[] end = tail(text, reach).getBytes(StandardCharsets.UTF_8);
+                int size = checked(nativeLastWord(end));
+                if (size < reach / 2) return new String(end, end.length - size, size, StandardCharsets.UTF_8);
+            }
+        }
+
+        /** Counts the words of a text that the user wrote, such as a message that was sent. */
+        public synchronized void learn(String text) {
+            checked(nativeLearn(memory, composed(text)));
+        }
+
+        /** Erases all that was learnt of a word, in any case. */
+        public synchronized void forget(String word) {
+            checked(nativeForget(memory, composed(word)));
+        }
+
+        /** This word is never suggested again, in any case. */
+        public synchronized void block(String word) {
+            checked(nativeBlock(memory, composed(word)));
+        }
+
+        /** Replaces the layout, with a centre for each character of the keys. */
+        public synchronized void setLayout(String keys, float... centres) {
+            checked(nativeSetLayout(memory, utf8(keys), centres));
+        }
+
+        /** What was learnt, as bytes that Python and every other library read. */
+        public synchronized byte[] saveLearnt() {
+            byte[] stored = new byte[@learnt_bytes@];
+            return Arrays.copyOf(stored, checked(nativeSaveLearnt(memory, stored)));
+        }
+
+        public synchronized void restoreLearnt(byte[] stored) {
+            checked(nativeRestoreLearnt(memory, stored));
+        }
+
+        private String tail(String text, long length) {
+            return text.substring((int) Math.max(0, text.length() - length));
+        }
+
+        /** An editor may hold half of a surrogate pair for a moment, so that is no error here. */
+        private byte[] composed(String text) {
+            return Normalizer.normalize(text, Normalizer.Form.NFC).getBytes(StandardCharsets.UTF_8);
+        }
+    }
+
     /** Scratch space for one call. What has the usual size is kept for a later one. */
     private final class Scratch implements AutoCloseable {
         final ByteBuffer buffer;
@@ -293,6 +399,12 @@ public final class @class_name@ {
         return completions;
     }
 
+    /** A new keyboard, with QWERTY keys and nothing blocked or learnt. Keep it between keystrokes. */
+    public Keyboard keyboard() {
+        if (KEYBOARD_BYTES > 0) return new Keyboard();
+        throw new IllegalStateException("this library has no word list. Export it with --words");
+    }
+
     /** The raw step, which applies no reset: the logits and the state after one token. */
     public Step step(State state, int token) {
         float[] values = state.values.clone(), logits = new float[VOCABULARY_SIZE];
@@ -387,6 +499,28 @@ public final class @class_name@ {
     private static native int nativeRestore(float[] state, byte[] stored);
 
     private static native int nativeSelfTest(float[] state, ByteBuffer scratch);
+
+    private static native int nativeKeyboardStart(ByteBuffer keyboard);
+
+    private static native int nativeSuggest(ByteBuffer keyboard, byte[] text, float[] taps,
+            int[] suggestions, byte[] words, ByteBuffer scratch);
+
+    private static native int nativeCorrect(ByteBuffer keyboard, byte[] text, float[] taps, byte[] word,
+            ByteBuffer scratch);
+
+    private static native int nativeLastWord(byte[] text);
+
+    private static native int nativeSetLayout(ByteBuffer keyboard, byte[] keys, float[] centres);
+
+    private static native int nativeLearn(ByteBuffer keyboard, byte[] text);
+
+    private static native int nativeForget(ByteBuffer keyboard, byte[] word);
+
+    private static native int nativeBlock(ByteBuffer keyboard, byte[] word);
+
+    private static native int nativeSaveLearnt(ByteBuffer keyboard, byte[] stored);
+
+    private static native int nativeRestoreLearnt(ByteBuffer keyboard, byte[] stored);
 
     private static native int nativeCodePoint(int token);
 

@@ -172,3 +172,81 @@ METHOD(Object, nativeKernel) { return JNI(NEW_STRING, Object, env, (Object)charl
 METHOD(Object, nativeMessage, int32_t status) {
   return JNI(NEW_STRING, Object, env, (Object)charlstm_message(status));
 }
+
+#if CHARLSTM_KEYBOARD_BYTES
+
+static charlstm_keyboard *keyboard_in(Call *call, Object buffer) {
+  require(call, buffer, CHARLSTM_NULL_POINTER);
+  if (call->status) return NULL;
+  int64_t capacity = JNI(BUFFER_CAPACITY, int64_t, call->env, buffer);
+  require(call, capacity == CHARLSTM_KEYBOARD_BYTES, CHARLSTM_SHORT_BUFFER);
+  return JNI(BUFFER_ADDRESS, void *, call->env, buffer);
+}
+
+/* Points come as x and y in turn. */
+static Span borrow_points(Call *call, Object array) {
+  Span numbers = borrow(call, array, FLOATS, READ);
+  require(call, numbers.count % 2 == 0, CHARLSTM_BAD_POINTS);
+  return (Span){numbers.data, numbers.count / 2};
+}
+
+METHOD(int32_t, nativeKeyboardStart, Object keyboard) {
+  Call call;
+  begin(&call, env, NULL);
+  charlstm_keyboard *own = keyboard_in(&call, keyboard);
+  return FINISH(charlstm_keyboard_start(own));
+}
+
+METHOD(int32_t, nativeSuggest, Object keyboard, Object text, Object taps, Object suggestions,
+       Object words, Object scratch) {
+  Call call;
+  begin(&call, env, scratch);
+  charlstm_keyboard *own = keyboard_in(&call, keyboard);
+  Span in = borrow(&call, text, BYTES, READ), points = borrow_points(&call, taps);
+  Span found = borrow(&call, suggestions, INTS, WRITE), out = borrow(&call, words, BYTES, WRITE);
+  int32_t n = sizeof(int32_t) * found.count / sizeof(charlstm_completion);
+  return FINISH(charlstm_suggest(own, in.data, in.count, points.data, points.count, n, found.data,
+                                 out.data, out.count, SCRATCH));
+}
+
+METHOD(int32_t, nativeCorrect, Object keyboard, Object text, Object taps, Object word,
+       Object scratch) {
+  Call call;
+  begin(&call, env, scratch);
+  charlstm_keyboard *own = keyboard_in(&call, keyboard);
+  Span in = borrow(&call, text, BYTES, READ), points = borrow_points(&call, taps);
+  Span out = borrow(&call, word, BYTES, WRITE);
+  return FINISH(charlstm_correct(own, in.data, in.count, points.data, points.count, out.data,
+                                 out.count, SCRATCH));
+}
+
+METHOD(int32_t, nativeLastWord, Object text) {
+  Call call;
+  begin(&call, env, NULL);
+  Span in = borrow(&call, text, BYTES, READ);
+  return FINISH(charlstm_last_word(in.data, in.count));
+}
+
+METHOD(int32_t, nativeSetLayout, Object keyboard, Object keys, Object centres) {
+  Call call;
+  begin(&call, env, NULL);
+  charlstm_keyboard *own = keyboard_in(&call, keyboard);
+  Span in = borrow(&call, keys, BYTES, READ), points = borrow_points(&call, centres);
+  return FINISH(charlstm_set_layout(own, in.data, in.count, points.data, points.count));
+}
+
+#define ON_BYTES(method, function, mode)                     \
+  METHOD(int32_t, method, Object keyboard, Object bytes) {   \
+    Call call;                                               \
+    begin(&call, env, NULL);                                 \
+    charlstm_keyboard *own = keyboard_in(&call, keyboard);   \
+    Span given = borrow(&call, bytes, BYTES, mode);          \
+    return FINISH(function(own, given.data, given.count));   \
+  }
+ON_BYTES(nativeLearn, charlstm_learn, READ)
+ON_BYTES(nativeForget, charlstm_forget, READ)
+ON_BYTES(nativeBlock, charlstm_block, READ)
+ON_BYTES(nativeSaveLearnt, charlstm_save_learnt, WRITE)
+ON_BYTES(nativeRestoreLearnt, charlstm_restore_learnt, READ)
+
+#endif

@@ -180,3 +180,67 @@ const char *charlstm_message(int32_t status) {
   }
   return status < 0 ? "an unknown status" : "no error";
 }
+
+#if CHARLSTM_KEYBOARD_BYTES
+
+int32_t charlstm_suggest(charlstm_keyboard *keyboard, const char *text, size_t size,
+                         const charlstm_point *taps, size_t tap_count, int32_t n,
+                         charlstm_completion *suggestions, char *words, size_t capacity,
+                         void *scratch, size_t scratch_size) {
+  int64_t arguments[] = {
+      ADDRESS(keyboard), ADDRESS(text), size, ADDRESS(taps), tap_count,
+      ADDRESS(words), capacity, n, ADDRESS(suggestions),
+  };
+  return call(SUGGEST, arguments, scratch, scratch_size);
+}
+
+int32_t charlstm_correct(charlstm_keyboard *keyboard, const char *text, size_t size,
+                         const charlstm_point *taps, size_t tap_count, char *word, size_t capacity,
+                         void *scratch, size_t scratch_size) {
+  int64_t arguments[] = {
+      ADDRESS(keyboard), ADDRESS(text), size, ADDRESS(taps), tap_count, ADDRESS(word), capacity,
+  };
+  return call(CORRECT, arguments, scratch, scratch_size);
+}
+
+/* The others do not run the model, so they need no scratch space and no particular kernel. */
+static int32_t without_model(int32_t operation, const charlstm_keyboard *keyboard,
+                             const void *bytes, size_t size, const void *points, size_t count) {
+  int64_t arguments[] = {ADDRESS(keyboard), ADDRESS(bytes), size, ADDRESS(points), count};
+  return run(@kernel_count@ - 1, operation, arguments, 0);
+}
+
+int32_t charlstm_keyboard_start(charlstm_keyboard *keyboard) {
+  return without_model(KEYBOARD_START, keyboard, 0, 0, 0, 0);
+}
+
+int32_t charlstm_last_word(const char *text, size_t size) {
+  return without_model(LAST_WORD, 0, text, size, 0, 0);
+}
+
+int32_t charlstm_learn(charlstm_keyboard *keyboard, const char *text, size_t size) {
+  return without_model(LEARN, keyboard, text, size, 0, 0);
+}
+
+int32_t charlstm_forget(charlstm_keyboard *keyboard, const char *word, size_t size) {
+  return without_model(FORGET, keyboard, word, size, 0, 0);
+}
+
+int32_t charlstm_block(charlstm_keyboard *keyboard, const char *word, size_t size) {
+  return without_model(BLOCK, keyboard, word, size, 0, 0);
+}
+
+int32_t charlstm_set_layout(charlstm_keyboard *keyboard, const char *keys, size_t size,
+                            const charlstm_point *centres, size_t count) {
+  return without_model(SET_LAYOUT, keyboard, keys, size, centres, count);
+}
+
+int32_t charlstm_save_learnt(const charlstm_keyboard *keyboard, void *stored, size_t capacity) {
+  return without_model(SAVE_LEARNT, keyboard, stored, capacity, 0, 0);
+}
+
+int32_t charlstm_restore_learnt(charlstm_keyboard *keyboard, const void *stored, size_t size) {
+  return without_model(RESTORE_LEARNT, keyboard, stored, size, 0, 0);
+}
+
+#endif

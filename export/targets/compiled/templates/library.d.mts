@@ -58,7 +58,15 @@ export interface Completion {
   logProbability: number;
 }
 
-/** It keeps nothing between calls, and nothing needs to be freed. */
+/** In key widths. On QWERTY, q is at [0, 0], a at [0.5, 1] and z at [1.5, 2]. */
+export type Point = readonly [x: number, y: number];
+
+export interface Suggestion {
+  word: string;
+  logProbability: number;
+}
+
+/** It keeps nothing between calls but its keyboard's words and layout. Nothing needs to be freed. */
 export interface Model {
   /** The characters, in token order. */
   readonly vocabulary: readonly string[];
@@ -75,6 +83,26 @@ export interface Model {
   complete(prompt?: string, options?: CompleteOptions): Completion[];
   /** Whether this device computes the exporter's very bits. */
   selfTest(): boolean;
+
+  /** Whether it was exported with --words. If not, the keyboard's methods throw. */
+  readonly hasKeyboard: boolean;
+  /** Up to n words (3) to replace the last, best first. `taps` has a point for each of its letters. */
+  suggest(text: string, options?: { n?: number; taps?: readonly Point[] }): Suggestion[];
+  /** The word that a space commits: a correction, or the last word as it is. */
+  correct(text: string, options?: { taps?: readonly Point[] }): string;
+  /** The word being typed, which a suggestion or a correction replaces. */
+  lastWord(text: string): string;
+  /** Counts the words of a text that the user wrote, such as a message that was sent. */
+  learn(text: string): void;
+  /** Erases all that was learnt of a word, in any case. */
+  forget(word: string): void;
+  /** This word is never suggested again, in any case. */
+  block(word: string): void;
+  /** Replaces QWERTY with these centres of keys. */
+  setLayout(layout: Readonly<Record<string, Point>>): void;
+  /** What was learnt, as bytes that Python and every other library read. */
+  saveLearnt(): Uint8Array;
+  restoreLearnt(bytes: ArrayBuffer | ArrayBufferView): void;
 
   /** The state before any text. */
   start(): State;

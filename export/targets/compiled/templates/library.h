@@ -109,6 +109,61 @@ CHARLSTM_API const char *charlstm_kernel(void);
 /* What a status means. */
 CHARLSTM_API const char *charlstm_message(int32_t status);
 
+/* The keyboard is there if the library was exported with --words. */
+#define CHARLSTM_KEYBOARD_BYTES @keyboard_bytes@
+#if CHARLSTM_KEYBOARD_BYTES
+
+#define CHARLSTM_WORD_BYTES @word_bytes@ /* room for one suggestion and a zero */
+#define CHARLSTM_MOST_SUGGESTIONS @most_suggestions@
+#define CHARLSTM_LEARNT_BYTES @learnt_bytes@
+
+/* One user's layout, blocked words and learnt words, and room to search. Too large for a stack. */
+typedef struct {
+  int32_t memory[CHARLSTM_KEYBOARD_BYTES / 4];
+} charlstm_keyboard;
+
+typedef struct {
+  float x, y; /* in key widths. On QWERTY, q is at (0, 0), a at (0.5, 1) and z at (1.5, 2) */
+} charlstm_point;
+
+/* Sets a keyboard to QWERTY, with no word blocked or learnt. Call this first. */
+CHARLSTM_API int32_t charlstm_keyboard_start(charlstm_keyboard *keyboard);
+
+/* Writes up to n words that may replace the last one, best first, and returns their number.
+ * `text` is what stands before the caret, in NFC; only its end is read. `taps` has a point for each
+ * letter of the last word, or none. `words` needs n * CHARLSTM_WORD_BYTES. */
+CHARLSTM_API int32_t charlstm_suggest(charlstm_keyboard *keyboard, const char *text, size_t size,
+                                      const charlstm_point *taps, size_t tap_count, int32_t n,
+                                      charlstm_completion *suggestions, char *words,
+                                      size_t capacity, void *scratch, size_t scratch_size);
+
+/* Writes the correction that a space commits, and a zero, and returns its size without the zero.
+ * Returns 0 where the last word stays as it is. `word` needs CHARLSTM_WORD_BYTES. */
+CHARLSTM_API int32_t charlstm_correct(charlstm_keyboard *keyboard, const char *text, size_t size,
+                                      const charlstm_point *taps, size_t tap_count, char *word,
+                                      size_t capacity, void *scratch, size_t scratch_size);
+
+/* The number of bytes at the end of the text that a suggestion or a correction replaces. */
+CHARLSTM_API int32_t charlstm_last_word(const char *text, size_t size);
+
+/* Counts the words of a text that the user wrote. */
+CHARLSTM_API int32_t charlstm_learn(charlstm_keyboard *keyboard, const char *text, size_t size);
+/* Erases all that was learnt of a word. */
+CHARLSTM_API int32_t charlstm_forget(charlstm_keyboard *keyboard, const char *word, size_t size);
+/* This word is never suggested again, in any case. */
+CHARLSTM_API int32_t charlstm_block(charlstm_keyboard *keyboard, const char *word, size_t size);
+/* Replaces the layout. `keys` has a character for each centre. */
+CHARLSTM_API int32_t charlstm_set_layout(charlstm_keyboard *keyboard, const char *keys, size_t size,
+                                         const charlstm_point *centres, size_t count);
+
+/* What was learnt, in at most CHARLSTM_LEARNT_BYTES bytes, which Python and every other library
+ * read. Returns their number. */
+CHARLSTM_API int32_t charlstm_save_learnt(const charlstm_keyboard *keyboard, void *stored,
+                                          size_t capacity);
+CHARLSTM_API int32_t charlstm_restore_learnt(charlstm_keyboard *keyboard, const void *stored,
+                                             size_t size);
+#endif
+
 #ifdef __cplusplus
 }
 #endif

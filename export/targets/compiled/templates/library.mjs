@@ -6,6 +6,9 @@ const STATE_SIZE = @state_size@;
 const STATE_BYTES = @state_bytes@;
 const STORED_BYTES = @stored_bytes@;
 const SCRATCH_BYTES = @scratch_bytes@;
+const KEYBOARD_BYTES = @keyboard_bytes@;
+const WORD_BYTES = @word_bytes@;
+const LEARNT_BYTES = @learnt_bytes@;
 const NFC = @nfc@;
 const textBytes = (length) => 4 * length + 1;
 const searchBytes = (beam, maxLength) =>
@@ -16,6 +19,7 @@ const MOST_MEMORY = 2 ** 31;
 const MOST_GENERATED = 10_000_000; // in one call; a stream needs no memory for its length
 const STREAM_PIECE = 16;
 const LONG_PIECE = 1024;
+const TAIL = 1024; // of a text, that is passed on; a keyboard reads far less
 
 // What normalization may merge with the character before it, and the last character that it may not.
 const JOINERS = "\\p{M}\\u1160-\\u11ff\\u{16d67}\\u{16d68}";
@@ -71,9 +75,9 @@ function withDefaults(options, defaults) {
   return defaults;
 }
 
-function normalize(text) {
+function normalize(text, nfc = NFC) {
   text = text.replace(/\r\n?/g, "\n");
-  if (!NFC) return text;
+  if (!nfc) return text;
   if (/(?<!\p{M})\p{M}{1001}/u.test(text)) { // sorting them takes quadratic time
     throw new CharLSTMError("the text has over 1000 combining marks in a row. Remove them");
   }
@@ -124,7 +128,12 @@ function samplingOf({ temperature, topK, topP, minP, allowed, banned, seed }) {
   };
 }
 
-/** The library and its memory: a state, the scratch space, then the buffers of the current call. */
+/** An editor may hold half of a surrogate pair for a moment, so that is no error here. */
+function tailOf(text, length) {
+  return typeof text === "string" ? text.slice(-length) : refuse("the text", text, "a string");
+}
+
+/** The library and its memory: a state, a keyboard, the scratch space, then the buffers of the current call. */
 class Library {
   #free;
 
@@ -132,6 +141,7 @@ class Library {
     this.exports = exports;
     this.#free = exports.__heap_base.value;
     this.state = this.reserve(STATE_BYTES);
+    this.keyboard = this.reserve(KEYBOARD_BYTES);
     this.scratch = [this.reserve(SCRATCH_BYTES), SCRATCH_BYTES];
   }
 
@@ -174,6 +184,23 @@ class Library {
     return text === null ? [0, 0] : this.putBytes(encoder.encode(text));
   }
 
+  /** The address and number of [x, y] pairs. */
+  putPoints(name, points) {
+    const isPoint = (point) => point?.length === 2 && [point[0], point[1]].every(Number.isFinite);
+    if (!Array.isArray(points) || !points.every(isPoint)) refuse(name, points, "an array of [x, y]");
+    const numbers = Float32Array.from(points.flatMap((point) => [point[0], point[1]]));
+    return [this.putBytes(new Uint8Array(numbers.buffer))[0], points.length];
+  }
+
+  /** The results of a search, with each one's text under this key. */
+  getFound(key, found, count, text) {
+    const results = this.view(DataView, found);
+    return Array.from({ length: count }, (_, place) => ({
+      [key]: this.getText(text + results.getInt32(12 * place, true), results.getInt32(12 * place + 4, true)),
+      logProbability: results.getFloat32(12 * place + 8, true),
+    }));
+  }
+
   getText(address, size) {
     return decoder.decode(this.view(Uint8Array, address, size));
   }
@@ -186,9 +213,23 @@ class Library {
     return this.getFloats(this.state, STATE_BYTES / 4);
   }
 
-  /** Calls a function of the C interface on the state, and throws its status. */
+  /** Calls a function of the C interface on the state. */
   call(name, ...rest) {
-    const result = this.exports[`charlstm_${name}`](this.state, ...rest);
+    return this.#checked(this.exports[`charlstm_${name}`](this.state, ...rest));
+  }
+
+  /** Begins a call of the keyboard. */
+  beginTyping() {
+    if (!KEYBOARD_BYTES) throw new CharLSTMError("this library has no word list. Export it with --words");
+    this.begin();
+    return this;
+  }
+
+  callKeyboard(name, ...rest) {
+    return this.#checked(this.exports[`charlstm_${name}`](this.keyboard, ...rest));
+  }
+
+  #checked(result) {
     if (result >= 0) return result;
     const message = this.exports.charlstm_message(result);
     throw new CharLSTMError(this.getText(message, this.view(Uint8Array, message).indexOf(0)));
@@ -230,6 +271,9 @@ class Model {
     }
     this.vocabulary = Object.freeze(codes.map((code) => String.fromCodePoint(code)));
     this.lines = @lines@;
+    this.hasKeyboard = KEYBOARD_BYTES > 0;
+    if (this.hasKeyboard !== "charlstm_suggest" in exports) throw new CharLSTMError("its functions differ");
+    if (this.hasKeyboard) library.callKeyboard("keyboard_start");
   }
 
   normalize(text) {
@@ -288,7 +332,7 @@ class Model {
     const given = withDefaults(options, { ...SAMPLING, stop: null });
     const sampling = samplingOf(given);
     let length = whole("length", given.length, 0, MOST_GENERATED);
-    const stops = given.stop === null ? [null] : stringsOf("stop", given.stop).map(normalize);
+    const stops = given.stop === null ? [null] : stringsOf("stop", given.stop).map((stop) => normalize(stop));
     if (stops.includes("")) refuse("a stop string", "", "at least one character");
     const values = this.#after(given.state, prompt);
     // The library takes one stop string. A seed repeats its text, so each gets a turn.
@@ -324,19 +368,78 @@ class Model {
     const capacity = n * textBytes(maxLength);
     const [found, text] = [library.reserve(12 * n), library.reserve(capacity)];
     const count = library.call("complete", search, found, text, capacity, library.scratch[0], scratchBytes);
-    const results = library.view(DataView, found);
-    return Array.from({ length: count }, (_, place) => ({
-      suffix: library.getText(
-        text + results.getInt32(12 * place, true),
-        results.getInt32(12 * place + 4, true),
-      ),
-      logProbability: results.getFloat32(12 * place + 8, true),
-    }));
+    return library.getFound("suffix", found, count, text);
+  }
+
+  suggest(text, options = {}) {
+    const given = withDefaults(options, { n: 3, taps: [] });
+    const n = Math.min(whole("n", given.n, 1, 65536), @most_suggestions@);
+    const [library, typing] = [this.#library, this.#putTyping(text, given.taps)];
+    const [found, words] = [library.reserve(12 * n), library.reserve(n * WORD_BYTES)];
+    const count = library.callKeyboard("suggest", ...typing, n, found, words, n * WORD_BYTES, ...library.scratch);
+    return library.getFound("word", found, count, words);
+  }
+
+  correct(text, options = {}) {
+    const typing = this.#putTyping(text, withDefaults(options, { taps: [] }).taps);
+    const [library, word] = [this.#library, this.#library.reserve(WORD_BYTES)];
+    const size = library.callKeyboard("correct", ...typing, word, WORD_BYTES, ...library.scratch);
+    return size ? library.getText(word, size) : this.lastWord(text);
+  }
+
+  lastWord(text) {
+    for (let reach = TAIL; ; reach *= 4) {
+      const library = this.#library.beginTyping();
+      const [address, all] = library.putText(tailOf(text, reach));
+      const size = library.exports.charlstm_last_word(address, all);
+      if (size < reach / 2) return library.getText(address + all - size, size);
+    }
+  }
+
+  learn(text) {
+    this.#tell("learn", text);
+  }
+
+  forget(word) {
+    this.#tell("forget", word);
+  }
+
+  block(word) {
+    this.#tell("block", word);
+  }
+
+  setLayout(layout) {
+    const library = this.#library.beginTyping();
+    if (typeof layout !== "object" || !layout) refuse("the layout", layout, "an object of [x, y] by key");
+    const centres = library.putPoints("the layout's centres", Object.values(layout));
+    library.callKeyboard("set_layout", ...library.putText(Object.keys(layout).join("")), ...centres);
+  }
+
+  saveLearnt() {
+    const library = this.#library.beginTyping();
+    const stored = library.reserve(LEARNT_BYTES);
+    return library.view(Uint8Array, stored, library.callKeyboard("save_learnt", stored, LEARNT_BYTES)).slice();
+  }
+
+  restoreLearnt(bytes) {
+    const library = this.#library.beginTyping();
+    bytes = checkedBytes("what was learnt", bytes, "the bytes that saveLearnt() gave");
+    library.callKeyboard("restore_learnt", ...library.putBytes(bytes));
   }
 
   selfTest() {
     const { exports, state, scratch } = this.#library;
     return exports.charlstm_self_test(state, ...scratch) === 0;
+  }
+
+  #putTyping(text, taps) {
+    const library = this.#library.beginTyping();
+    return [...library.putText(tailOf(text, TAIL).normalize("NFC")), ...library.putPoints("taps", taps)];
+  }
+
+  #tell(name, text) {
+    const library = this.#library.beginTyping();
+    library.callKeyboard(name, ...library.putText(normalize(tailOf(text, Infinity), true)));
   }
 
   /** A state of another library passes through its bytes, which name their model. */

@@ -14,6 +14,12 @@ class Status(IntEnum):
     DAMAGED_STATE = -8
     OTHER_MODEL = -9
     SELF_TEST_FAILED = -10
+    NOT_STARTED = -20
+    BAD_POINTS = -21
+    NOT_A_WORD = -22
+    TOO_MANY_BLOCKED = -23
+    DAMAGED_WORDS = -24
+    NEWER_WORDS = -25
 
 
 MESSAGES = {
@@ -27,4 +33,10 @@ MESSAGES = {
     Status.DAMAGED_STATE: "the state is cut short or damaged. Feed its text again",
     Status.OTHER_MODEL: "the state is from another model. Feed its text to this one",
     Status.SELF_TEST_FAILED: "this device does not compute the known answers",
+    Status.NOT_STARTED: "the keyboard has not been started",
+    Status.BAD_POINTS: "give one finite point for each letter of the last word, or for each key",
+    Status.NOT_A_WORD: "a blocked word holds a space. Block one word at a time",
+    Status.TOO_MANY_BLOCKED: "no more words can be blocked. Take them out of the word list instead",
+    Status.DAMAGED_WORDS: "these bytes are not stored learnt words, or are cut short or damaged",
+    Status.NEWER_WORDS: "the learnt words were stored by a newer release. Upgrade charlstm",
 }

@@ -1,0 +1,1 @@
+"""The keyboard, compiled once for Python's `Keyboard` and for exported libraries."""

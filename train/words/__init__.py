@@ -1,0 +1,1 @@
+"""Making a keyboard's word list."""
