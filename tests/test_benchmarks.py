@@ -40,6 +40,10 @@ RUNS = [
         "--long 100 --plot {out}/speed.png",
         r"(?s)one thread.*on two threads.*first character.*commands on 100 characters",
     ),
+    run(
+        "-m benchmarks.keyboard.measure {native} {words} --dataset {chats} --every 40",
+        r"(?s)pruned trigram.*word errors.*earlier half learnt.*Python: \d",
+    ),
     run("benchmarks/soak.py {steady} --length 100", r"pass: .* 100 characters"),
     run("benchmarks/training.py race {corpus} --loss 9 --minutes 0.002", r"Adam +\d+ +\d\.\d{4}"),
     run("benchmarks/training.py versus {corpus} --minutes 0.002", r"its best +\d+ +\d\.\d{4}"),
@@ -92,6 +96,17 @@ def places(request, model, folder, manual, untrained, exported, tmp_path):
         (path := tmp_path / "corpus.txt").write_text(manual[:6000], "utf-8")
         return path
 
+    def chats():
+        """Senders whose names fall to the test, to tuning and to training."""
+        own = {"37": manual[:30_000], "23": manual[30_000:31_000], "0": manual[31_000:70_000]}
+        turn = [{"sender": name, "text": text, "timestamp": ""} for name, text in own.items()]
+        (path := tmp_path / "chats.json").write_text(json.dumps({"": {"messages": [turn]}}))
+        return path
+
+    def words():
+        (path := tmp_path / "words").write_text("the\nof\nstatement\n")
+        return path
+
     def files():
         request.getfixturevalue("stock_routes")
         return folder
@@ -103,6 +118,9 @@ def places(request, model, folder, manual, untrained, exported, tmp_path):
         # Its characters are all equally likely, so that even a short stream's loss cannot drift.
         "steady": lambda: exported(untrained(gain=0), ".tflite", "float32"),
         "corpus": corpus,
+        "native": lambda: exported(model, ".npz", "float32"),
+        "chats": chats,
+        "words": words,
         "files": files,
         "out": lambda: tmp_path,
     }
