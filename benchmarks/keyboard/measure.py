@@ -101,13 +101,14 @@ class Benchmark:
             candidate.prune(self.bytes, discount)
             if (count := saved(candidate.suggest, self.tuning)[:, 0].sum()) > best:
                 best, pruned = count, candidate
+        rivals = {"whole": self.trigram, "pruned": pruned}
+        counts = {name: saved(trigram.suggest, self.senders) for name, trigram in rivals.items()}
         ours = saved(suggestions_of(self.new_keyboard()), self.senders)
         print(f"keystrokes saved, of {ours[:, 1].sum():,}")
         print(f"  ours, {self.bytes:,} bytes: {share(ours)}")
-        for name, trigram in ("whole", self.trigram), ("pruned", pruned):
-            theirs = saved(trigram.suggest, self.senders)
+        for name, theirs in counts.items():
             print(
-                f"  {name} trigram, {trigram.bytes:,} bytes: {share(theirs)}; "
+                f"  {name} trigram, {rivals[name].bytes:,} bytes: {share(theirs)}; "
                 f"ours {share(ours, theirs)}"
             )
 
@@ -116,8 +117,8 @@ class Benchmark:
         for decoder.literal in product((-9.0, -12.0, -15.0), (-1.5, -2.0, -2.5, -3.0)):
             errors[decoder.literal] = mistakes(decoder, tuning)[0][:, 0].sum()
         decoder.literal = min(errors, key=errors.__getitem__)
-        typing, correct = tapped(self.senders), corrections_of(self.new_keyboard())
-        ours, theirs = mistakes(correct, typing), mistakes(decoder, typing)
+        theirs = mistakes(decoder, typing := tapped(self.senders))
+        ours = mistakes(correct := corrections_of(self.new_keyboard()), typing)
         print(f"word errors in {ours[0][:, 1].sum():,} words; rightly typed words changed")
         print(f"  nearest keys: {share(mistakes(lambda _, typed: typed.nearest, typing)[0])}")
         print(f"  ours: {share(ours[0])}; {share(ours[1])}")

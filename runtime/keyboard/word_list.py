@@ -113,6 +113,7 @@ def common_words(sentences: Iterable[list[str]], min_count: int = MIN_COUNT) -> 
         totals[folded := fold(word)] += counts[word]
         inside_totals[folded] += inside[word]
         spellings.setdefault(folded, word)
+    total = totals.total()
     return [
         spelling
         if inside[spelling := spellings[word]] > _CAPITAL_SHARE * inside_totals[word]
@@ -121,7 +122,7 @@ def common_words(sentences: Iterable[list[str]], min_count: int = MIN_COUNT) -> 
         if totals[word] >= min_count
         and len(word) <= LONGEST_WORD
         and DIGIT not in map(kind_of, word)
-        and all(totals[meant] < _SLIP_RATIO * totals[word] for meant in _mended(word))
+        and not _is_slip(word, totals, total)
     ]
 
 
@@ -150,7 +151,14 @@ def _words_and_ends(chunks: Iterable[str]) -> Iterator[str]:
     yield from pattern.findall(rest)
 
 
-def _mended(word: str) -> Iterator[str]:
-    """With two letters swapped back. Short strings would too often be words of their own."""
-    for at in range(len(word) - 1 if len(word) > 2 else 0):
-        yield word[:at] + word[at + 1] + word[at] + word[at + 2 :]
+def _is_slip(word: str, counts: Counter[str], total: int) -> bool:
+    """Whether it is far rarer than what it would be with two letters swapped, or with a space.
+
+    Two words are taken to meet by chance. Short strings would too often be words of their own.
+    """
+    meant = 0.0
+    for at in range(1, len(word) if len(word) > 2 else 0):
+        meant = max(meant, counts[word[: at - 1] + word[at] + word[at - 1] + word[at + 1 :]])
+        if 1 < at < len(word) - 1:
+            meant = max(meant, counts[word[:at]] * counts[word[at:]] / total)
+    return meant >= _SLIP_RATIO * counts[word]

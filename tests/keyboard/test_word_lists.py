@@ -23,10 +23,10 @@ def make_list(tmp_path):
 
 
 def test_the_list_has_common_words_in_their_usual_capitals(make_list, tmp_path):
-    text = "The cat and I don’t see London, or 'हिन्दी'. Call 555 or b4!\n" * 3 + "the " * 200
-    assert make_list(text + "teh teh teh secret secret " + ("x" * 33 + " ") * 3) == 0
+    text = "The cat and I don’t see London, or 'हिन्दी'. Call 555 or b4!\n" * 3 + "the or " * 400
+    assert make_list(text + "teh orthe " * 3 + "secret secret " + ("x" * 33 + " ") * 3) == 0
     first, second, *others = (tmp_path / "list").read_text("utf-8").splitlines()
-    assert (first, second) == ("the", "or")
+    assert (first, second) == ("or", "the")
     assert set(others) == {"cat", "and", "I", "don’t", "see", "London", "हिन्दी", "call"}
 
 

@@ -65,6 +65,15 @@ def run_node(folder, body):
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_without_a_word_list_the_error_says_how_to_get_one(case_of, library):
+    body = "try { model.suggest('a'); } catch (error) { console.log(error.message); }"
+    assert "--words" in run_node(library(case_of("lines").model, "wasm"), body)[0]
+
+
+# The rest compile the keyboard for each instruction set, which takes minutes in all.
+
+
+@pytest.mark.devices
 def test_in_javascript(folder_of, transcript):
     body = f"""const taps = {json.dumps(TAPS)};
         const answer = (text, options) => {{
@@ -81,15 +90,6 @@ def test_in_javascript(folder_of, transcript):
         for (const options of [{{ taps: [[1, 2]] }}, {{ taps: [1, 2] }}, {{ n: 0 }}])
             try {{ model.suggest("of", options); }} catch (error) {{ console.log(error.name); }}"""
     assert run_node(folder_of("wasm"), body) == [*transcript, *["CharLSTMError"] * 3]
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
-def test_without_a_word_list_the_error_says_how_to_get_one(case_of, library):
-    body = "try { model.suggest('a'); } catch (error) { console.log(error.message); }"
-    assert "--words" in run_node(library(case_of("lines").model, "wasm"), body)[0]
-
-
-# The rest compile the keyboard for several instruction sets each, which takes minutes.
 
 
 @pytest.mark.devices

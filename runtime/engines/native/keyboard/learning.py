@@ -30,6 +30,7 @@ MOST_STORED_BYTES = _HEADER_BYTES + _ENTRY_BYTES * MOST_LEARNT + LEARNT_BYTES + 
 
 _MOST_WEIGHT = 60_000  # of all entries. It fits the stored form, and keeps the counts recent
 _UNLISTED_WEIGHT = 4  # the model knows nothing of such a word, and it should outlast some halvings
+_REPEATED_WEIGHT = 192  # the least of a name that is used again, to compete with common words
 
 
 @helper
@@ -76,10 +77,14 @@ def learn(lexicon: Lexicon, memory: Memory, text: Bytes) -> None:
                 _count(table, key[:size], 1)
             alone = key[max(context - 1, 0) : size]
             is_listed = tables.is_key(lexicon.words, tables.find(lexicon.words, alone))
-            is_new = not tables.is_key(table, tables.find(table, alone))
-            entry = _count(
-                table, alone, 1 if is_listed or not lexicon.has_list else _UNLISTED_WEIGHT
-            )
+            span = tables.find(table, alone)
+            is_new, weight = not tables.is_key(table, span), 1
+            if lexicon.has_list and not is_listed:
+                earlier = (
+                    _REPEATED_WEIGHT if is_new else tables.weight_of(table, span[0], span[0] + 1)
+                )
+                weight = max(_UNLISTED_WEIGHT, (_REPEATED_WEIGHT - earlier) * (capitals != 0))
+            entry = _count(table, alone, weight)
             if is_new or not begins:  # a capital that begins a sentence tells little
                 tables.columns(table)[2][entry] = capitals
         follows_word = may_learn

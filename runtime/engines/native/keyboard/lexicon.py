@@ -36,13 +36,16 @@ _SETTINGS = {
     "LIMIT": 10.5,  # of all a word's costs
     "LIMIT_A_TAP": 1.0,
     "JUNK": 5.0,  # how far below the best suggestion a correction is still shown
+    "UNTAPPED_SLIP": 2.0,  # more for a suggestion that assumes one, where no taps support it
     "SMALL_SUGGESTION": 2.0,  # of a word in small letters, for a capital inside a sentence
     "SMALL_CORRECTION": 6.0,
     # By how much a correction must beat the word as typed, without taps and then with them.
     "KEEP_KNOWN": 3.0,
     "KEEP_KNOWN_TAPPED": 0.5,
-    "KEEP_UNKNOWN": 0.0,
-    "KEEP_UNKNOWN_TAPPED": -2.0,
+    "KEEP_UNKNOWN": -1.5,
+    "KEEP_UNKNOWN_TAPPED": -1.0,
+    "KEEP_CAPITAL": 2.0,  # more for an unknown word with a capital, at a sentence's start
+    "KEEP_NAME": 5.0,  # and inside one
     "UNKNOWN_SCALE": 0.9,  # of its log-probability: the model is too sure that a name is no word
     # The share of each source in the mixture, and the weight at which it has half of that.
     "LISTED_SHARE": 0.06,

@@ -125,6 +125,8 @@ def _as_word(parts: Parts, node: int) -> tuple[f32, f32]:
         return IMPOSSIBLE, IMPOSSIBLE
     whole = word_score(parts, node)
     score = whole + memory.rows[node, memory.numbers[TYPED]]
+    if score < whole and memory.numbers[COMPLETING] and not memory.numbers[TAPPED]:
+        score -= lexicon.settings[Setting.UNTAPPED_SLIP.value]
     if memory.numbers[NAME_LIKE] and not capitals & 1:
         score -= lexicon.settings[Setting.SMALL_CORRECTION.value - memory.numbers[COMPLETING]]
     return whole, score
@@ -202,4 +204,7 @@ def score_as_typed(parts: Parts) -> f32:
         return score + settings[Setting.KEEP_KNOWN.value + tapped]
     scale = settings[Setting.UNKNOWN_SCALE.value] if lexicon.has_list else f32(1)
     keep = Setting.KEEP_UNKNOWN.value if lexicon.has_list else Setting.KEEP_KNOWN.value
-    return score * scale + settings[keep + tapped]
+    score = score * scale + settings[keep + tapped]
+    if memory.typed[0, 0] != memory.typed[1, 0]:
+        score += settings[Setting.KEEP_CAPITAL.value + memory.numbers[NAME_LIKE]]
+    return score
