@@ -35,8 +35,7 @@ def test_the_examples_run(page, manual, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("corpus.txt").write_text(manual[:20_000], "utf-8")
     shutil.copy(trained, "ckpt.pt")
-    Path("artifacts").mkdir()
-    shutil.copy(ROOT / "artifacts/shakespeare.pt", "artifacts")
+    shutil.copytree(ROOT / "artifacts", "artifacts", ignore=shutil.ignore_patterns("demo*"))
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
