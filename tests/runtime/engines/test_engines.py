@@ -47,7 +47,10 @@ def test_scores_are_those_of_raw_steps(g):
     for fed, predicted in zip("\n" + TEXT, TEXT, strict=False):
         logits, h, c = g.step([g.vocabulary.index(fed)], h, c)
         expected.append(log_softmax(logits)[0, g.vocabulary.index(predicted)])
-    assert_same(g, g.score(TEXT), expected)
+    if "native" in g.engine.description:  # whose own exp and log round unlike NumPy's
+        np.testing.assert_allclose(g.score(TEXT), expected, rtol=0, atol=2e-6)
+    else:
+        assert_same(g, g.score(TEXT), expected)
 
 
 def test_feeding_in_pieces_equals_feeding_the_whole(g):

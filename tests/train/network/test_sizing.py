@@ -27,8 +27,10 @@ def test_the_chosen_shape_uses_most_of_the_bytes(vocabulary, size):
     shape = choose_shape(TrainingOptions(size=size), vocabulary)
     assert 0.7 * size < shape.int8_bytes(vocabulary) <= size
     assert len(shape.widths) == 1 or all(width % 16 == 0 for width in shape.widths)
-    arrays = random_weights(shape, vocabulary, seed=0).arrays().values()
-    assert shape.parameters(vocabulary) == sum(array.size for array in arrays)
+    weights = random_weights(shape, vocabulary, seed=0)
+    stored = sum(array.size for array in weights.arrays().values())
+    unused = sum(int((matrix == 0).sum()) for matrix in (weights.embedding, weights.output))
+    assert shape.parameters(vocabulary) == stored - unused
 
 
 INT8_RECIPES = [fused_spec("int8")]
