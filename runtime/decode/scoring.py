@@ -62,7 +62,7 @@ def feed_texts(
         done, (log_probs, h, c) = 0, after
         while live := [row for row, length in enumerate(lengths) if length > done]:
             end = min(done + max(1, steps // len(live)), *(lengths[row] for row in live))
-            places = np.arange(done, end)[:, None] + [firsts[row] for row in live]
+            places = np.add.outer(range(done, end), [firsts[row] for row in live])
             before = LogProbs(log_probs[live]), h[live], c[live]
             own, (log_probs[live], h[live], c[live]) = engine.score(tokens[places], before, scoring)
             if scoring:
