@@ -83,8 +83,8 @@ def main() -> None:
                 for name, job in jobs.items():
                     times[name].append(microseconds(job))
     medians = {name: statistics.median(own) for name, own in times.items()}
-    rows = [[name, f"{time:.2f}", f"{medians[_PEER] / time:.2f}"] for name, time in medians.items()]
-    print(table([["", "µs", "times as fast as the invoke"], *rows]))
+    print(table([["", "µs"], *([name, f"{time:.2f}"] for name, time in medians.items())]))
+    print(f"generate is {medians[_PEER] / medians['generate']:.2f} times as fast as the invoke")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ class FusedEngine(OnnxEngine):
                 f"{placement.device!r}. Export it without --fused"
             )
         super().__init__(file, placement)
+        # The LSTM op holds every step's gates at once, and more of them overflow the cache.
+        self.block_steps = min(self.block_steps, 512)
 
     def feed(self, tokens: Tokens, h: Floats, c: Floats, all_logits: bool) -> Step:
         if self.manifest.batch is None or len(h) == 1:
