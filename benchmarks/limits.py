@@ -50,6 +50,8 @@ def limit_jobs(native_int8: Path) -> dict[str, dict[str, Job]]:
         np.zeros((rows, _TILE), "f4"),
     )
     times = _PASSES * weights // (4 * _LINES * _TILE * _ROWS)
+    _stream(words)  # compiles both before they are timed
+    _multiply(1, tile, *operands)
     return {
         "limit: reading the int8 weights": {"generate": (lambda: _stream(words), _PASSES)},
         "limit: the int8 dot product's peak": {
